@@ -38,9 +38,13 @@ e2e: ## Run the end-to-end tests in a kind cluster
 chaos: ## Run two clusters under random faults and judge the history (flags: CHAOS=-help)
 	go run ./hack/chaos $(CHAOS)
 
+.PHONY: bench
+bench: ## Measure dblock beside its baselines (flags and suites: BENCH=-help)
+	go run ./hack/bench $(BENCH)
+
 .PHONY: lint
 lint: ## Lint all Go code
-	linter=$$(go run ./hack/install golangci-lint) && "$$linter" run
+	linter=$$(go run ./hack/install golangci-lint) && "$$linter" run && cd hack/bench/mutexes && "$$linter" run
 
 .PHONY: generate
 generate: $(CONTROLLER_GEN) ## Regenerate the deepcopy code, the CRD, the ClusterRole, the chart and the API reference

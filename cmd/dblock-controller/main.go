@@ -35,9 +35,9 @@ const urlVariable = "DBLOCK_DATABASE_URL"
 
 type settings struct {
 	controllers.Options
-	kubeconfig, metricsAddress, probeAddress string
-	leaderElect                              bool
-	verbosity                                int
+	kubeconfig, metricsAddress, probeAddress, pprofAddress string
+	leaderElect                                            bool
+	verbosity                                              int
 }
 
 func main() {
@@ -60,6 +60,7 @@ func main() {
 	flags.IntVar(&s.MaxClaims, "max-claims-per-namespace", 20000, "most holders and waiters that one namespace may have on one database (0: no cap)")
 	flags.StringVar(&s.metricsAddress, "metrics-bind-address", ":8080", "address of /metrics (0: off)")
 	flags.StringVar(&s.probeAddress, "health-probe-bind-address", ":8081", "address of /healthz and /readyz (0: off)")
+	flags.StringVar(&s.pprofAddress, "pprof-bind-address", "0", "address of /debug/pprof, which has no authentication (0: off)")
 	flags.IntVarP(&s.verbosity, "v", "v", 0, "log verbosity")
 	if command.ExecuteContext(signals.SetupSignalHandler()) != nil {
 		os.Exit(1)
@@ -118,6 +119,7 @@ func newManager(s settings) (manager.Manager, error) {
 		Cache:                  controllers.CacheOptions(s.Namespaces),
 		Metrics:                metrics.Options{BindAddress: s.metricsAddress},
 		HealthProbeBindAddress: s.probeAddress,
+		PprofBindAddress:       s.pprofAddress,
 		// The Lease only picks who works. The presence lock in the database is what fences.
 		LeaderElection:                s.leaderElect,
 		LeaderElectionID:              "dblock-controller",

@@ -30,7 +30,8 @@ func main() {
 	case len(args) == 0:
 		err = demo(ctx)
 	case slices.Equal(args, []string{"clean"}):
-		err = errors.Join(kindenv.Delete(ctx, kindenv.DemoCluster), kindenv.Delete(ctx, kindenv.E2ECluster))
+		err = errors.Join(kindenv.Delete(ctx, kindenv.DemoCluster), kindenv.Delete(ctx, kindenv.E2ECluster),
+			kindenv.Delete(ctx, kindenv.BenchCluster))
 	default:
 		err = errors.New("usage: go run ./hack/demo [clean]")
 	}

@@ -26,8 +26,9 @@ import (
 
 // The project's clusters.
 const (
-	DemoCluster = "dblock-demo"
-	E2ECluster  = "dblock-e2e"
+	DemoCluster  = "dblock-demo"
+	E2ECluster   = "dblock-e2e"
+	BenchCluster = "dblock-bench"
 )
 
 var (

@@ -41,6 +41,8 @@ const builtinControllers = "job,cronjob,ttl-after-finished,garbagecollector,name
 type Options struct {
 	// APIServerFlags are extra flags, without dashes: "feature-gates": "A=true".
 	APIServerFlags map[string]string
+	// APIOnly leaves out the controller manager and the Kubelet.
+	APIOnly bool
 }
 
 // Cluster is a control plane with config/crd and config/rbac applied, and one
@@ -91,11 +93,14 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 	if err := c.connect(); err != nil {
 		return fmt.Errorf("connecting to the API server: %w", err)
 	}
-	if err := c.startControllerManager(); err != nil {
-		return fmt.Errorf("starting kube-controller-manager: %w", err)
-	}
 	if err := c.installRBAC(ctx); err != nil {
 		return fmt.Errorf("applying config/rbac: %w", err)
+	}
+	if opts.APIOnly {
+		return nil
+	}
+	if err := c.startControllerManager(); err != nil {
+		return fmt.Errorf("starting kube-controller-manager: %w", err)
 	}
 	var err error
 	if c.Kubelet, err = StartKubelet(ctx, c.Config, "node-1"); err != nil {

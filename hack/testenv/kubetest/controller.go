@@ -163,6 +163,9 @@ func (c *Controller) Stop() error {
 // Signal sends the controller a signal, such as SIGSTOP or SIGCONT.
 func (c *Controller) Signal(sig syscall.Signal) error { return c.process.Signal(sig) }
 
+// PID is the controller's process ID, until its next Start.
+func (c *Controller) PID() int { return c.process.PID() }
+
 // Running reports whether the controller's process exists.
 func (c *Controller) Running() bool { return !c.process.Exited() }
 

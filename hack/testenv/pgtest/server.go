@@ -115,7 +115,7 @@ func (s *Server) Start() error {
 		args = append(args, "-c", name+"="+value)
 	}
 	s.process, err = proc.Start(proc.Spec{
-		Path: postgres, Args: args, Log: s.logFile(), User: s.user, OrphanSignal: syscall.SIGQUIT,
+		Path: postgres, Args: args, Log: s.LogFile(), User: s.user, OrphanSignal: syscall.SIGQUIT,
 	})
 	if err == nil {
 		err = s.process.Await(func(ctx context.Context) error { return s.exec(ctx) })
@@ -143,10 +143,12 @@ func (s *Server) Close() error {
 }
 
 // Log returns the end of the server's log.
-func (s *Server) Log() string { return proc.Tail(s.logFile(), 100) }
+func (s *Server) Log() string { return proc.Tail(s.LogFile(), 100) }
+
+// LogFile returns the path of the whole log.
+func (s *Server) LogFile() string { return filepath.Join(s.dir, "postgres.log") }
 
 func (s *Server) dataDir() string { return filepath.Join(s.dir, "data") }
-func (s *Server) logFile() string { return filepath.Join(s.dir, "postgres.log") }
 
 // writeFile writes a file that only the server can read.
 func (s *Server) writeFile(name string, data []byte) (string, error) {

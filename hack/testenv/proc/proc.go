@@ -75,6 +75,9 @@ func Start(spec Spec) (*Process, error) {
 	return p, nil
 }
 
+// PID is the child's process ID.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
 // Signal sends sig to the child, unless it has exited.
 func (p *Process) Signal(sig syscall.Signal) error {
 	if err := p.cmd.Process.Signal(sig); !errors.Is(err, os.ErrProcessDone) {

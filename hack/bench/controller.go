@@ -1,0 +1,104 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"dblock.dev/dblock/hack/bench/figures"
+	"dblock.dev/dblock/hack/testenv/kubetest"
+	"dblock.dev/dblock/hack/testenv/proc"
+)
+
+// controller is a dblock-controller, as it is shipped.
+type controller struct {
+	*kubetest.Controller
+	settings
+	pprof string
+}
+
+// addController starts a controller, and waits until it has joined the ledger.
+func (r *rig) addController(ctx context.Context, in *cluster, db *database, options kubetest.ControllerOptions) (*controller, error) {
+	c := &controller{settings: r.settings, pprof: "0"}
+	metrics, err := r.reservePort()
+	if err == nil && r.profile {
+		c.pprof, err = r.reservePort()
+	}
+	if err != nil {
+		return nil, err
+	}
+	options.DatabaseURL = db.URL()
+	options.Args = []string{"--metrics-bind-address=" + metrics, "--pprof-bind-address=" + c.pprof}
+	const listeners = "select count(*) from pg_stat_activity where datname = current_database() and query like '%listen dblock'"
+	before, err := db.count(ctx, listeners)
+	if err != nil {
+		return nil, err
+	}
+	if c.Controller, err = in.NewController(ctx, options); err != nil {
+		return nil, err
+	}
+	r.closers = append(r.closers, c.Close)
+	return c, await(ctx, "the controller has joined", func(ctx context.Context) (bool, error) {
+		n, err := db.count(ctx, listeners)
+		return n > before, err
+	})
+}
+
+func (r *rig) reservePort() (string, error) {
+	port, err := proc.ReservePort()
+	if err != nil {
+		return "", err
+	}
+	r.closers = append(r.closers, func() error { port.Release(); return nil })
+	return port.Addr(), nil
+}
+
+// memory is a process's resident set, now and at its greatest.
+type memory struct{ now, peak figures.Bytes }
+
+func (c *controller) memory() (memory, error) {
+	process, err := procfs.NewProc(c.PID())
+	if err != nil {
+		return memory{}, err
+	}
+	status, err := process.NewStatus()
+	return memory{figures.Bytes(status.VmRSS), figures.Bytes(status.VmHWM)}, err
+}
+
+// saveProfile saves a profile, given -profile. A failure costs only the profile.
+func (c *controller) saveProfile(ctx context.Context, name, query string) {
+	if !c.profile {
+		return
+	}
+	if err := download(ctx, "http://"+c.pprof+"/debug/pprof/"+query, filepath.Join(c.out, name+".pprof")); err != nil {
+		log.Printf("No profile of %s: %v", name, err)
+	}
+}
+
+func (c *controller) saveCPUProfile(ctx context.Context, name string, of time.Duration) {
+	c.saveProfile(ctx, name, fmt.Sprintf("profile?seconds=%.0f", of.Seconds()))
+}
+
+func download(ctx context.Context, url, path string) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, body, 0o644)
+}

@@ -1,0 +1,184 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"dblock.dev/dblock/hack/bench/figures"
+	"dblock.dev/dblock/hack/testenv/kubetest"
+	"dblock.dev/dblock/hack/testenv/pgtest"
+)
+
+// patience bounds every wait. It only has to tell a hang from slow progress.
+const patience = 5 * time.Minute
+
+// rig is one suite's servers: PostgreSQL, and an API server with no other
+// part of Kubernetes, since the suite stands in for the scheduler and the kubelet.
+type rig struct {
+	settings
+	postgres *pgtest.Server
+	cluster  *cluster
+	// closers undo the set-up, last first.
+	closers []func() error
+}
+
+type cluster struct {
+	*kubetest.Cluster
+	api kubernetes.Interface
+	// ownWrites counts the suite's writes of pods.
+	ownWrites atomic.Int64
+}
+
+func onRig(run func(context.Context, *rig) (*figures.Report, error)) func(context.Context, settings) (*figures.Report, error) {
+	return func(ctx context.Context, s settings) (_ *figures.Report, err error) {
+		r := &rig{settings: s}
+		ctx, cancel := context.WithCancel(ctx)
+		defer func() {
+			cancel()
+			for _, closer := range slices.Backward(r.closers) {
+				err = errors.Join(err, closer())
+			}
+		}()
+		// Commits reach the disk, as in production. One namespace may hold a quarter of the lock table.
+		r.postgres, err = pgtest.New(pgtest.Options{Settings: map[string]string{
+			"fsync": "on", "shared_buffers": "128MB", "max_connections": "100", "max_locks_per_transaction": "512",
+		}})
+		if err != nil {
+			return nil, err
+		}
+		r.closers = append(r.closers, r.postgres.Close)
+		if r.cluster, err = r.addCluster(ctx); err != nil {
+			return nil, err
+		}
+		return run(ctx, r)
+	}
+}
+
+func (r *rig) addCluster(ctx context.Context) (*cluster, error) {
+	started, err := kubetest.New(ctx, kubetest.Options{APIOnly: true})
+	if err != nil {
+		return nil, err
+	}
+	r.closers = append(r.closers, started.Close)
+	if r.cluster != nil {
+		started.ShareBuild(r.cluster.Cluster)
+	}
+	api, err := clientFor(started.Config)
+	return &cluster{Cluster: started, api: api}, err
+}
+
+// clientFor returns a client that is as fast as the controller's.
+func clientFor(config *rest.Config) (kubernetes.Interface, error) {
+	config = rest.CopyConfig(config)
+	config.QPS, config.ContentType = -1, runtime.ContentTypeProtobuf
+	return kubernetes.NewForConfig(config)
+}
+
+// database is a new database, and the superuser's connection to it.
+type database struct {
+	pgtest.Database
+	admin *pgx.Conn
+}
+
+func (r *rig) addDatabase(ctx context.Context) (*database, error) {
+	created, err := r.postgres.CreateDatabase(ctx)
+	if err != nil {
+		return nil, err
+	}
+	admin, err := pgx.Connect(ctx, r.postgres.Superuser(created.Name).URL())
+	if err != nil {
+		return nil, err
+	}
+	r.closers = append(r.closers, func() error { return admin.Close(context.WithoutCancel(ctx)) })
+	return &database{Database: created, admin: admin}, nil
+}
+
+func (d *database) count(ctx context.Context, sql string, args ...any) (n int, err error) {
+	err = d.admin.QueryRow(ctx, sql, args...).Scan(&n)
+	return n, err
+}
+
+// awaitCount waits until a query counts want.
+func (d *database) awaitCount(ctx context.Context, want int, sql string) error {
+	return await(ctx, fmt.Sprintf("%q gives %d", sql, want), func(ctx context.Context) (bool, error) {
+		n, err := d.count(ctx, sql)
+		return n == want, err
+	})
+}
+
+// writes counts the write requests that the API server has had from anyone but
+// the suite. Of Leases, it leaves out all.
+func (c *cluster) writes(ctx context.Context) (int, error) {
+	text, err := c.api.CoreV1().RESTClient().Get().AbsPath("/metrics").SetHeader("Accept", "text/plain").DoRaw(ctx)
+	if err != nil {
+		return 0, err
+	}
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	families, err := parser.TextToMetricFamilies(strings.NewReader(string(text)))
+	total := 0
+	for _, metric := range families["apiserver_request_total"].GetMetric() {
+		labels := map[string]string{}
+		for _, label := range metric.GetLabel() {
+			labels[label.GetName()] = label.GetValue()
+		}
+		if !slices.Contains([]string{"GET", "LIST", "WATCH"}, labels["verb"]) && labels["resource"] != "leases" {
+			total += int(metric.GetCounter().GetValue())
+		}
+	}
+	return total - int(c.ownWrites.Load()), err
+}
+
+// settle waits until no write has come for longer than the controller ever puts
+// one off, and returns the count.
+func (c *cluster) settle(ctx context.Context) (int, error) {
+	last := -1
+	err := wait.PollUntilContextTimeout(ctx, 2500*time.Millisecond, 3*patience, true, func(ctx context.Context) (bool, error) {
+		before, err := last, error(nil)
+		last, err = c.writes(ctx)
+		return last == before, err
+	})
+	if err != nil {
+		return 0, fmt.Errorf("waiting until the writes end: %w", err)
+	}
+	return last, nil
+}
+
+func await(ctx context.Context, what string, done wait.ConditionWithContextFunc) error {
+	if err := wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, patience, true, done); err != nil {
+		return fmt.Errorf("waiting until %s: %w", what, err)
+	}
+	return nil
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// inParallel calls do with 0 to n-1, on so many goroutines.
+func inParallel(ctx context.Context, n, goroutines int, do func(context.Context, int) error) error {
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(goroutines)
+	for i := 0; i < n && groupCtx.Err() == nil; i++ {
+		group.Go(func() error { return do(groupCtx, i) })
+	}
+	return errors.Join(group.Wait(), ctx.Err())
+}

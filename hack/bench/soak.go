@@ -1,0 +1,66 @@
+package main
+
+import (
+	"context"
+	"log"
+	"time"
+
+	"dblock.dev/dblock/hack/bench/figures"
+)
+
+// soak makes many grants, and looks for anything that grows with their number.
+func soak(ctx context.Context, r *rig) (*figures.Report, error) {
+	const (
+		stages = 5
+		size   = `select sum(pg_total_relation_size(oid))::bigint from pg_class where relnamespace = 'dblock'::regnamespace and relkind = 'r'`
+	)
+	locks, each := r.size(50), r.size(100000/stages)
+	a, err := r.dblockArena(ctx, "soak", locks, r.cluster)
+	if err != nil {
+		return nil, err
+	}
+	// Each lock has a holder and a waiter throughout.
+	if err := inParallel(ctx, 2*locks, 8, func(ctx context.Context, n int) error { return a.enqueue(ctx, lockName(n%locks)) }); err != nil {
+		return nil, err
+	}
+
+	var report figures.Report
+	report.Row("grants", "peak memory", "ledger after `VACUUM`", "time for these")
+	var peaks, sizes []figures.Bytes
+	for stage := 1; stage <= stages; stage++ {
+		start := time.Now()
+		err := inParallel(ctx, each, 16, func(ctx context.Context, _ int) error {
+			t, err := a.serve(ctx)
+			if err == nil {
+				err = a.enqueue(ctx, t.queue)
+			}
+			if err == nil {
+				err = t.delete(ctx)
+			}
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+		took := time.Since(start).Round(time.Second)
+		if _, err := a.database.admin.Exec(ctx, "vacuum"); err != nil {
+			return nil, err
+		}
+		bytes, err := a.database.count(ctx, size)
+		if err != nil {
+			return nil, err
+		}
+		used, err := a.controller.memory()
+		if err != nil {
+			return nil, err
+		}
+		peaks, sizes = append(peaks, used.peak), append(sizes, figures.Bytes(bytes))
+		report.Row(figures.Count(stage*each), used.peak.String(), figures.Bytes(bytes).String(), took.String())
+		log.Print(report.Table[stage])
+	}
+	a.controller.saveProfile(ctx, "soak-heap", "heap?gc=1")
+	// The first stage may be over before autovacuum's cycle and the controller's expiring records have filled.
+	report.AtMost("peak memory at the end, to the second row", figures.Ratio(peaks[stages-1], peaks[1]), 1.1, "×")
+	report.AtMost("ledger at the end, to the second row", figures.Ratio(sizes[stages-1], sizes[1]), 1.1, "×")
+	return &report, nil
+}
