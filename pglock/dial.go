@@ -33,7 +33,7 @@ set statement_timeout = '6s';
 set lock_timeout = '4s';
 set default_transaction_isolation = 'read committed';
 set synchronous_commit = on;
-select pg_backend_pid()`
+`
 
 // prepare returns a copy of config that gives up on a silent host, and passes
 // over a standby for the next host.

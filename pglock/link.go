@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -33,6 +34,10 @@ type link struct {
 	// pid is the backend's, in decimal. No probe proves that there is no
 	// pooler, so every lock statement checks it.
 	pid string
+	// spare: it ends once it has been idle, with no lock, for heartbeatAfter.
+	spare bool
+	// brisk is the lock that a spare last won, if that took a single slice.
+	brisk []Want
 
 	// turn is a mutex that a context can give up on. It guards the rest.
 	turn chan struct{}
@@ -41,11 +46,18 @@ type link struct {
 	// is taken once, for its first user.
 	users    map[Want]int
 	lastUsed time.Time
+	// overdue ends the link if a call gets no answer. It costs less than a context for each.
+	overdue *time.Timer
 }
 
-// newLink takes conn over, even if it fails. The link ends with parent.
-func newLink(ctx, parent context.Context, conn *pgx.Conn) (*link, error) {
-	pid, err := lastValue(ctx, conn.PgConn(), settings)
+// newLink takes conn over, even if it fails. Given a main link, the new one is
+// its spare, and ends with it.
+func newLink(ctx context.Context, conn *pgx.Conn, main *link) (*link, error) {
+	parent, setup := context.Background(), settings
+	if main != nil {
+		parent, setup = main.ctx, fmt.Sprintf("%sset lock_timeout = %d;", settings, waitSlice.Milliseconds())
+	}
+	pid, err := lastValue(ctx, conn.PgConn(), setup+"select pg_backend_pid()")
 	if err != nil {
 		_ = conn.Close(ctx)
 		return nil, fmt.Errorf("set up the session (it needs PostgreSQL 14 or later): %w", err)
@@ -53,13 +65,16 @@ func newLink(ctx, parent context.Context, conn *pgx.Conn) (*link, error) {
 	l := &link{
 		gone:     make(chan struct{}),
 		pid:      pid,
+		spare:    main != nil,
 		turn:     make(chan struct{}, 1),
 		conn:     conn,
 		users:    map[Want]int{},
 		lastUsed: time.Now(),
 	}
 	l.ctx, l.end = context.WithCancelCause(parent)
-	go l.keepAlive()
+	l.overdue = time.AfterFunc(replyTimeout, func() { l.lose(context.DeadlineExceeded) })
+	l.overdue.Stop()
+	go l.keepAlive(conn.PgConn().Conn())
 	return l, nil
 }
 
@@ -83,11 +98,11 @@ func (l *link) run(fn func(context.Context) error) error {
 	if l.ctx.Err() != nil {
 		return context.Cause(l.ctx)
 	}
-	ctx, cancel := context.WithTimeout(l.ctx, replyTimeout)
-	defer cancel()
-	err := fn(ctx)
+	l.overdue.Reset(replyTimeout)
+	defer l.overdue.Stop()
+	err := fn(l.ctx)
 	l.lastUsed = time.Now()
-	if err != nil && l.conn.IsClosed() {
+	if err != nil && (l.conn.IsClosed() || l.ctx.Err() != nil) {
 		l.lose(err)
 		return context.Cause(l.ctx)
 	}
@@ -97,25 +112,25 @@ func (l *link) run(fn func(context.Context) error) error {
 func (l *link) lose(cause error) { l.end(fmt.Errorf("%w: %w", ErrLost, cause)) }
 
 // keepAlive pings an idle connection, and closes it when the link ends.
-func (l *link) keepAlive() {
+func (l *link) keepAlive(socket net.Conn) {
 	defer close(l.gone)
 	ticker := time.NewTicker(heartbeatEvery)
 	defer ticker.Stop()
 	for l.ctx.Err() == nil {
 		select {
 		case <-ticker.C:
+			l.heartbeat()
 		case <-l.ctx.Done():
 		}
-		l.turn <- struct{}{}
-		if time.Since(l.lastUsed) >= heartbeatAfter {
-			if err := l.run(l.conn.Ping); err != nil {
-				l.lose(err)
-			}
-		}
-		<-l.turn
 	}
 
-	l.turn <- struct{}{}
+	select {
+	case l.turn <- struct{}{}:
+	default:
+		// A call has it, and may never be answered.
+		_ = socket.Close()
+		l.turn <- struct{}{}
+	}
 	defer func() { <-l.turn }()
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
@@ -124,59 +139,20 @@ func (l *link) keepAlive() {
 	_ = l.conn.Close(ctx)
 }
 
-// ask calls an advisory lock function that returns a boolean.
-func (l *link) ask(ctx context.Context, function string, want Want) (bool, error) {
-	call, args := want.call(function)
-	var answer *bool
-	err := l.conn.QueryRow(ctx, "select case when pg_backend_pid() = "+l.pid+" then "+call+" end", args...).Scan(&answer)
-	if err != nil {
-		return false, err
+func (l *link) heartbeat() {
+	select {
+	case l.turn <- struct{}{}:
+		defer func() { <-l.turn }()
+	case <-l.ctx.Done():
+		return
 	}
-	if answer == nil {
-		l.lose(ErrPooled)
-		return false, context.Cause(l.ctx)
-	}
-	return *answer, nil
-}
-
-// take locks all of wants without waiting, or none.
-func (l *link) take(ctx context.Context, wants []Want) error {
-	for i, want := range wants {
-		if l.users[want] == 0 {
-			got, err := l.ask(ctx, "pg_try_advisory_lock", want)
-			if err != nil {
-				// A statement can fail and still have taken its lock.
-				if _, unlockErr := l.ask(ctx, "pg_advisory_unlock", want); unlockErr != nil {
-					l.lose(err)
-				}
-			} else if !got {
-				err = ErrBusy
-			}
-			if err != nil {
-				return errors.Join(err, l.drop(ctx, wants[:i]))
-			}
-		}
-		l.users[want]++
-	}
-	return nil
-}
-
-// drop undoes take. If the server disagrees about what is held, the link ends:
-// that frees what may be stuck, and tells the other users.
-func (l *link) drop(ctx context.Context, wants []Want) error {
-	for _, want := range wants {
-		if l.users[want]--; l.users[want] > 0 {
-			continue
-		}
-		delete(l.users, want)
-		held, err := l.ask(ctx, "pg_advisory_unlock", want)
-		if err == nil && !held {
-			err = fmt.Errorf("the server says that key %s was not held", want.Key)
-		}
-		if err != nil {
+	switch {
+	case time.Since(l.lastUsed) < heartbeatAfter:
+	case l.spare && len(l.users) == 0:
+		l.end(ErrClosed)
+	default:
+		if err := l.run(l.conn.Ping); err != nil {
 			l.lose(err)
-			return context.Cause(l.ctx)
 		}
 	}
-	return nil
 }

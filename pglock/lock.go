@@ -31,11 +31,9 @@ func (l *Lock) Context() context.Context { return l.ctx }
 func (l *Lock) Unlock() error {
 	l.unlock.Do(func() {
 		l.end(ErrUnlocked)
-		l.err = l.link.do(context.Background(), func(ctx context.Context) error {
-			return l.link.drop(ctx, l.ticket.wants)
-		})
-		if l.link != l.session.main {
-			l.link.end(ErrUnlocked)
+		l.err = l.link.do(context.Background(), func(context.Context) error { return l.link.drop(l.ticket.wants) })
+		if l.link.spare && l.err == nil {
+			l.session.spares.put(l.link)
 		}
 		l.session.line.leave(l.ticket)
 	})

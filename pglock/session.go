@@ -20,8 +20,7 @@ type Session struct {
 	config atomic.Pointer[pgx.ConnConfig]
 	main   *link
 	line   line
-	// spares has an entry for each spare connection that is open.
-	spares chan struct{}
+	spares spares
 }
 
 // Connect opens a session, given a URL or a keyword string.
@@ -46,11 +45,11 @@ func ConnectConfig(ctx context.Context, config *pgx.ConnConfig) (*Session, error
 		_ = conn.Close(setup)
 		return nil, err
 	}
-	main, err := newLink(setup, context.Background(), conn)
+	main, err := newLink(setup, conn, nil)
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{main: main, line: line{queues: map[Key][]place{}}, spares: make(chan struct{}, maxSpares)}
+	s := &Session{main: main, line: line{queues: map[Key][]place{}}, spares: spares{slots: make(chan struct{}, maxSpares)}}
 	s.config.Store(config)
 	return s, nil
 }
@@ -146,5 +145,5 @@ func (s *Session) lock(wants []Want, win func(*ticket) (*link, error)) (*Lock, e
 }
 
 func (s *Session) try(ctx context.Context, wants []Want) error {
-	return s.main.do(ctx, func(ctx context.Context) error { return s.main.take(ctx, wants) })
+	return s.main.do(ctx, func(context.Context) error { return s.main.take(wants) })
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"net"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"dblock.dev/dblock/hack/testenv/relay"
 	"dblock.dev/dblock/pglock"
 )
 
@@ -177,6 +179,38 @@ func TestLossIsReported(t *testing.T) {
 	}
 }
 
+func TestACallOnASilentNetworkEnds(t *testing.T) {
+	t.Parallel()
+	for _, want := range []error{pglock.ErrLost, pglock.ErrClosed} {
+		db, network := postgres.Database(t), relay.NewLink()
+		t.Cleanup(network.Close)
+		address, err := network.TCP(net.JoinHostPort(db.Host, db.Port))
+		if err != nil {
+			t.Fatal(err)
+		}
+		db.Host, db.Port, _ = net.SplitHostPort(address)
+		session := connect(t, db)
+		held := mustLock(t, session, exclusive(1))
+
+		stall, failed := network.Stall(relay.Received), make(chan error)
+		go func() {
+			_, err := session.TryLock(t.Context(), pglock.BigintKey(2))
+			failed <- err
+		}()
+		if <-stall.Bitten(); errors.Is(want, pglock.ErrClosed) {
+			go session.Close()
+		}
+		select {
+		case err := <-failed:
+			if cause := context.Cause(held.Context()); !errors.Is(err, want) || !errors.Is(cause, want) {
+				t.Errorf("the call failed with %v, and the held lock with %v; want %v", err, cause, want)
+			}
+		case <-time.After(patience):
+			t.Fatalf("the call hangs, where it should fail with %v", want)
+		}
+	}
+}
+
 func TestRoleDefaultsAreOverridden(t *testing.T) {
 	t.Parallel()
 	db := postgres.Database(t)
@@ -254,6 +288,61 @@ func TestSparesAreCapped(t *testing.T) {
 			t.Error(err)
 		}
 	}
+}
+
+// A spare that has won once must not take that for the answer to its next wait.
+func TestAReusedSpareWaitsAfresh(t *testing.T) {
+	t.Parallel()
+	db := postgres.Database(t)
+	session, client := connect(t, db), db.Connect(t)
+	const waiting = "select exists (select from " + advisoryLocks + " and not granted)"
+	for _, turn := range []struct {
+		key int64
+		// slow outlasts a slice of waiting.
+		slow bool
+	}{{1, false}, {1, false}, {2, true}, {2, false}, {2, true}} {
+		exec(t, client, "select pg_advisory_lock($1)", turn.key)
+		won := make(chan *pglock.Lock, 1)
+		go func() {
+			lock, _ := session.Lock(bounded(t), pglock.BigintKey(turn.key))
+			won <- lock
+		}()
+		await(t, client, waiting)
+		if turn.slow {
+			time.Sleep(time.Second)
+		}
+		if len(won) > 0 {
+			t.Fatalf("%+v: Lock returned while a client held the key", turn)
+		}
+		exec(t, client, "select pg_advisory_unlock_all()")
+		lock := <-won
+		if lock == nil || value[bool](t, client, "select pg_try_advisory_xact_lock($1)", turn.key) {
+			t.Fatalf("%+v: the waiter did not shut the client out", turn)
+		}
+		mustUnlock(t, lock)
+		if left := value[int](t, client, "select count(*) from "+advisoryLocks+" and granted"); left != 0 {
+			t.Fatalf("%+v: %d locks outlast Unlock", turn, left)
+		}
+	}
+	await(t, client, "select count(*) = 1 from pg_stat_activity where datname = current_database() and application_name = 'dblock'")
+}
+
+func TestASpareKeepsItsLockWhileIdle(t *testing.T) {
+	t.Parallel()
+	db := postgres.Database(t)
+	session, client := connect(t, db), db.Connect(t)
+	exec(t, client, "select pg_advisory_lock(1)")
+	won := make(chan *pglock.Lock)
+	go func() {
+		lock, _ := session.Lock(bounded(t), pglock.BigintKey(1))
+		won <- lock
+	}()
+	await(t, client, "select exists (select from "+advisoryLocks+" and not granted)")
+	exec(t, client, "select pg_advisory_unlock(1)")
+	lock := <-won
+	// A heartbeat comes when a spare with no lock would have ended.
+	await(t, client, "select exists (select from pg_stat_activity where query like '%ping' and pid in (select pid from "+advisoryLocks+"))")
+	mustUnlock(t, lock)
 }
 
 func TestErrorsHideThePassword(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 // library runs hack/bench/mutexes, a module of its own, so that the libraries
 // that pglock is compared with stay out of the product's go.mod.
 func library(ctx context.Context, s settings) (*figures.Report, error) {
-	cmd := exec.CommandContext(ctx, "go", "run", "-C", filepath.Join(s.root, "hack", "bench", "mutexes"), ".", fmt.Sprint("-rounds=", s.size(15)))
+	cmd := exec.CommandContext(ctx, "go", "run", "-C", filepath.Join(s.root, "hack", "bench", "mutexes"), ".", fmt.Sprint("-rounds=", s.size(100)))
 	cmd.Stderr = os.Stderr
 	out, err := cmd.Output()
 	if err != nil {

@@ -20,11 +20,11 @@ import (
 
 const (
 	crowd = 16
-	spell = 500 * time.Millisecond
+	spell = 100 * time.Millisecond
 )
 
 func main() {
-	rounds := flag.Int("rounds", 15, "how many spells each library gets")
+	rounds := flag.Int("rounds", 100, "how many spells each library gets")
 	flag.Parse()
 	report, err := measure(context.Background(), *rounds)
 	if err == nil {

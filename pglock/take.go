@@ -1,0 +1,89 @@
+package pglock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+)
+
+// The server's advisory lock functions, each of which has a variant for shared locks.
+const (
+	tryLock  = "pg_try_advisory_lock"
+	waitLock = "pg_advisory_lock"
+	unlock   = "pg_advisory_unlock"
+)
+
+// take locks all of wants without waiting, or none.
+func (l *link) take(wants []Want) error {
+	for i, want := range wants {
+		if l.users[want] == 0 {
+			got, err := l.ask(tryLock, want)
+			if err != nil {
+				// A statement can fail and still have taken its lock.
+				if _, unlockErr := l.ask(unlock, want); unlockErr != nil {
+					l.lose(err)
+				}
+			} else if !got {
+				err = ErrBusy
+			}
+			if err != nil {
+				return errors.Join(err, l.drop(wants[:i]))
+			}
+		}
+		l.users[want]++
+	}
+	return nil
+}
+
+// drop undoes take. If the server disagrees about what is held, the link ends:
+// that frees what may be stuck, and tells the other users.
+func (l *link) drop(wants []Want) error {
+	for _, want := range wants {
+		if l.users[want]--; l.users[want] > 0 {
+			continue
+		}
+		delete(l.users, want)
+		held, err := l.ask(unlock, want)
+		if err == nil && !held {
+			err = fmt.Errorf("the server says that key %s was not held", want.Key)
+		}
+		if err != nil {
+			l.lose(err)
+			return context.Cause(l.ctx)
+		}
+	}
+	return nil
+}
+
+// ask calls a lock function, unless the backend has changed, and reports whether
+// it succeeded. pgx's handling of values and contexts would add a tenth to a
+// lock's cost, so it does without: keepAlive interrupts it if the link ends.
+func (l *link) ask(function string, want Want) (bool, error) {
+	call, _ := want.call(function)
+	sql := "select case when pg_backend_pid() = " + l.pid + " then " + call + " end"
+	statement, err := l.conn.Prepare(l.ctx, sql, sql)
+	if err != nil {
+		return false, err
+	}
+	args := [][]byte{strconv.AppendInt(nil, want.Key.value, 10)}
+	if class, id, ok := want.Key.Pair(); ok {
+		args = [][]byte{strconv.AppendInt(nil, int64(class), 10), strconv.AppendInt(nil, int64(id), 10)}
+	}
+
+	result := l.conn.PgConn().ExecStatement(context.Background(), statement, args, nil, nil)
+	var answered, succeeded bool
+	if result.NextRow() {
+		// waitLock returns void, which comes as empty text.
+		answer := result.Values()[0]
+		answered, succeeded = answer != nil, string(answer) == "t" || function == waitLock
+	}
+	if _, err := result.Close(); err != nil {
+		return false, err
+	}
+	if !answered {
+		l.lose(ErrPooled)
+		return false, context.Cause(l.ctx)
+	}
+	return succeeded, nil
+}
