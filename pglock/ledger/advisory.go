@@ -43,29 +43,32 @@ func (m *Member) lock(ctx context.Context, claim Claim) (bool, error) {
 		return a.held(), nil
 	}
 	m.unlock(claim.Ref)
-
-	a := &attempt{wants: claim.wants(), cancel: func() {}, done: make(chan struct{})}
-	lock, err := m.session.TryLockAll(ctx, a.wants...)
-	switch {
-	case err == nil:
-		a.lock = lock
-		close(a.done)
-	case errors.Is(err, pglock.ErrBusy):
-		var wait context.Context
-		wait, a.cancel = context.WithCancel(m.ctx)
-		go func() {
-			// A failed wait shows as an attempt that serves nobody, and is tried again.
-			a.lock, _ = m.session.LockAll(wait, a.wants...)
-			close(a.done)
-			if wait.Err() == nil {
-				m.options.Wake(claim.Ref)
-			}
-		}()
-	default:
-		return false, err
+	if err := m.tryLock(ctx, claim); !errors.Is(err, pglock.ErrBusy) {
+		return err == nil, err
 	}
+
+	wait, cancel := context.WithCancel(m.ctx)
+	a := &attempt{wants: claim.wants(), cancel: cancel, done: make(chan struct{})}
 	m.rows.attempts[claim.Ref] = a
-	return err == nil, nil
+	go func() {
+		// A failed wait shows as an attempt that serves nobody, and is tried again.
+		a.lock, _ = m.session.LockAll(wait, a.wants...)
+		close(a.done)
+		if wait.Err() == nil {
+			m.options.Wake(claim.Ref)
+		}
+	}()
+	return false, nil
+}
+
+// tryLock takes the advisory locks of a claim that has no attempt, if they are free.
+func (m *Member) tryLock(ctx context.Context, claim Claim) (err error) {
+	a := &attempt{wants: claim.wants(), cancel: func() {}, done: make(chan struct{})}
+	if a.lock, err = m.session.TryLockAll(ctx, a.wants...); err == nil {
+		close(a.done)
+		m.rows.attempts[claim.Ref] = a
+	}
+	return err
 }
 
 // unlock drops a claim's advisory locks, or its wait for them.

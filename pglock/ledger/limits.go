@@ -15,6 +15,11 @@ func (m *Member) Limit(namespace string, mutexes int) Verdict {
 	}
 }
 
+// hasRoom reports whether no limit is near for a claim that is queued.
+func (m *Member) hasRoom(claim Claim) bool {
+	return m.Health().Room >= len(claim.Mutexes) && !m.shareFull(claim.Namespace, len(claim.Mutexes))
+}
+
 func (m *Member) tooManyClaims(namespace string) bool {
 	return m.options.MaxClaims > 0 && m.rows.usageOf(namespace).claims >= m.options.MaxClaims
 }

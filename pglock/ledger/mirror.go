@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"slices"
 	"sync"
 	"time"
 )
@@ -12,10 +13,16 @@ type mirror struct {
 	rows     map[Ref]*Row
 	refs     map[int64]Ref
 	usage    map[string]usage
-	released map[Ref]time.Time
+	released map[Ref]call
 	// attempts has each claim's advisory locks, or its wait for them. The
 	// member's turn guards it.
 	attempts map[Ref]*attempt
+}
+
+// call is a release that woke a waiter.
+type call struct {
+	at       time.Time
+	answered bool
 }
 
 // usage is what one namespace takes up.
@@ -26,7 +33,7 @@ func newMirror() mirror {
 		rows:     map[Ref]*Row{},
 		refs:     map[int64]Ref{},
 		usage:    map[string]usage{},
-		released: map[Ref]time.Time{},
+		released: map[Ref]call{},
 		attempts: map[Ref]*attempt{},
 	}
 }
@@ -112,8 +119,20 @@ func (m *mirror) noteRelease(seq int64, at time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if row := m.rows[m.refs[seq]]; row != nil && !row.Granted() {
-		m.released[row.Claim.Ref] = at
+		m.released[row.Claim.Ref] = call{at: at}
 	}
+}
+
+// takeCall reports, once, that a release has woken a waiter for these mutexes.
+func (m *mirror) takeCall(claim Claim) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	last, called := m.released[claim.Ref]
+	if !called || last.answered {
+		return false
+	}
+	m.released[claim.Ref] = call{at: last.at, answered: true}
+	return slices.Equal(m.rows[claim.Ref].Claim.Mutexes, claim.Mutexes)
 }
 
 // Handoff returns, once, how long ago the release happened that woke a claim. It
@@ -121,7 +140,7 @@ func (m *mirror) noteRelease(seq int64, at time.Time) {
 func (m *Member) Handoff(ref Ref) (time.Duration, bool) {
 	m.rows.mu.Lock()
 	defer m.rows.mu.Unlock()
-	at, ok := m.rows.released[ref]
+	last, ok := m.rows.released[ref]
 	delete(m.rows.released, ref)
-	return max(0, m.Now().Sub(at)), ok
+	return max(0, m.Now().Sub(last.at)), ok
 }

@@ -1,4 +1,7 @@
 -- The grant rule. In all of it, the waiters of absent members don't count.
+--
+-- To find an earlier waiter, it fetches the first and compares. An index scan
+-- for (rank, seq) < (a, b) stops only at the next rank, so it reads the whole queue.
 
 -- The claim conflicts outright with a holder or an earlier waiter: they share a
 -- mutex that at least one of them wants exclusively.
@@ -10,13 +13,13 @@ begin
     for w in select * from dblock.wants where seq = claim_seq loop
         if w.shared then
             if exists (select from dblock.wants where key = w.key and held and not shared)
-                or exists (select from dblock.wants where key = w.key and not held and not shared
-                    and (rank, seq) < (w.rank, w.seq) and member = any (present)) then
+                or (select (rank, seq) < (w.rank, w.seq) from dblock.wants
+                    where key = w.key and not held and not shared and member = any (present) order by rank, seq limit 1) then
                 return true;
             end if;
         elsif exists (select from dblock.wants where key = w.key and held)
-            or exists (select from dblock.wants where key = w.key and not held
-                and (rank, seq) < (w.rank, w.seq) and member = any (present)) then
+            or (select (rank, seq) < (w.rank, w.seq) from dblock.wants
+                where key = w.key and not held and member = any (present) order by rank, seq limit 1) then
             return true;
         end if;
     end loop;
@@ -44,14 +47,14 @@ begin
     if taken > lowest then
         return false;
     end if;
-    if lowest is null and not exists (select from dblock.wants where key = w.key and not held and cap is not null
-        and (rank, seq) < (w.rank, w.seq)) then
+    if lowest is null and (select (rank, seq) < (w.rank, w.seq) from dblock.wants
+        where key = w.key and not held and cap is not null order by rank, seq limit 1) is not true then
         return true;
     end if;
-    for earlier in select seq, cap from dblock.wants
-        where key = w.key and not held and (rank, seq) < (w.rank, w.seq) and member = any (present)
-        order by rank, seq
+    for earlier in select rank, seq, cap from dblock.wants
+        where key = w.key and not held and member = any (present) order by rank, seq
     loop
+        exit when (earlier.rank, earlier.seq) >= (w.rank, w.seq);
         continue when not dblock.reserves(earlier.seq, present);
         taken := taken + 1;
         lowest := least(lowest, earlier.cap);
@@ -92,7 +95,7 @@ begin
         where key = its_key and not held and member = any (present) order by rank, seq
     loop
         if not dblock.shut_out(waiter.seq, present) then
-            if dblock.reserves(waiter.seq, present) then
+            if waiter.shared and dblock.reserves(waiter.seq, present) then
                 taken := taken + 1;
                 lowest := least(lowest, waiter.cap);
                 exit when taken > lowest;
@@ -123,17 +126,32 @@ language sql stable as $$
     select dblock.once_key(claim), 'once', false, null where claim ? 'once'
 $$;
 
--- Tells every member that the claim's lock changed, and who may be next.
+-- Tells every member that the claim's lock changed, and which waiters to wake.
+create or replace function dblock.tell(claim jsonb, heads bigint[], released boolean) returns void
+language plpgsql as $$
+begin
+    perform pg_notify('dblock', json_build_object(
+        'namespace', claim -> 'namespace', 'lock', claim -> 'lock',
+        'keys', jsonb_path_query_array(claim, '$.mutexes[*].key'),
+        'released', case when released then clock_timestamp() end, 'heads', heads)::text);
+end $$;
+
+-- The same, for those who may now be next on any of its mutexes.
 create or replace function dblock.announce(claim jsonb, released boolean default false) returns void
 language plpgsql as $$
 declare
     present int[] := dblock.present();
+    heads bigint[] := '{}';
 begin
-    perform pg_notify('dblock', jsonb_build_object(
-        'namespace', claim -> 'namespace', 'lock', claim -> 'lock',
-        'keys', jsonb_path_query_array(claim, '$.mutexes[*].key'),
-        'released', case when released then clock_timestamp() end,
-        'heads', array(
-            select distinct head from dblock.wants_of(claim) w, unnest(dblock.heads(w.key, present)) head
-            order by head limit 256))::text);
+    for i in 0 .. jsonb_array_length(claim -> 'mutexes') - 1 loop
+        heads := heads || dblock.heads(claim -> 'mutexes' -> i ->> 'key', present);
+    end loop;
+    if claim ? 'once' then
+        heads := heads || dblock.heads(dblock.once_key(claim), present);
+    end if;
+    if cardinality(heads) > 1 then
+        -- A notification has 8,000 bytes at most.
+        heads := array(select distinct head from unnest(heads) head order by head limit 256);
+    end if;
+    perform dblock.tell(claim, heads, released);
 end $$;

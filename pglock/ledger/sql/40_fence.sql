@@ -18,9 +18,12 @@ end $$;
 create or replace function dblock.unfence(its_token bigint) returns boolean
 language plpgsql as $$
 begin
-    update dblock.fences set revoked = true where token = its_token and not revoked;
     delete from dblock.fences
     where token = (select token from dblock.fences where token = its_token for update skip locked);
+    if found then
+        return true;
+    end if;
+    update dblock.fences set revoked = true where token = its_token and not revoked;
     return not exists (select from dblock.fences where token = its_token);
 end $$;
 

@@ -55,7 +55,11 @@ begin
     set state = 'held', token = its_token, pods = its_pods, blocker = null,
         granted_at = clock_timestamp(), pods_at = clock_timestamp()
     where seq = claim_seq returning claim into granted;
-    perform dblock.announce(granted);
+    if granted @> '{"mutexes": [{"shared": true}]}' then
+        perform dblock.announce(granted);
+    else
+        perform dblock.tell(granted, '{}', false);
+    end if;
 end $$;
 
 -- Queues a claim and says how it stands. If it is next, and the caller has its

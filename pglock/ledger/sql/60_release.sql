@@ -41,7 +41,7 @@ begin
     end if;
     perform dblock.drop_wants(claim_seq);
     delete from dblock.claims where seq = claim_seq;
-    return dblock.reply('Released', claim_seq);
+    return jsonb_build_object('verdict', 'Released');
 end $$;
 
 -- Frees the hold with this token, with no proof that its work has stopped.

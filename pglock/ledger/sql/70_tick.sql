@@ -23,11 +23,10 @@ $$;
 create or replace function dblock.usurpers() returns setof dblock.claims
 language sql as $$
     select * from dblock.claims c
-    where c.seq in (
-            select h.seq from dblock.claims r
-            join dblock.wants w on w.seq = r.seq
-            join dblock.wants h on h.key = w.key and h.held
-            where r.reasserted_at < clock_timestamp() - interval '3 seconds')
+    where c.seq = any (array(
+            select seq from dblock.wants where held and key = any (array(
+                select key from dblock.wants where seq = any (array(
+                    select seq from dblock.claims where reasserted_at < clock_timestamp() - interval '3 seconds'))))))
         and case when c.state = 'held' and c.mark is null then dblock.in_conflict(c, true) else false end
 $$;
 
@@ -81,5 +80,6 @@ begin
         'heads', case when sweep then array(
             select distinct head
             from (select distinct key from dblock.wants where not held and member = me) queue,
-                unnest(dblock.heads(queue.key, present)) head) end);
+                unnest(case when not exists (select from dblock.wants where key = queue.key and held and not shared)
+                    then dblock.heads(queue.key, present) end) head) end);
 end $$;
