@@ -21,6 +21,15 @@ type ticket struct {
 	called  chan struct{}
 }
 
+func (t *ticket) isCalled() bool {
+	select {
+	case <-t.called:
+		return true
+	default:
+		return false
+	}
+}
+
 type place struct {
 	ticket  *ticket
 	shared  bool

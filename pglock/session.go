@@ -101,12 +101,10 @@ func (s *Session) TryLockShared(ctx context.Context, key Key) (*Lock, error) {
 // TryLockAll takes several locks as one, or takes none and returns [ErrBusy].
 func (s *Session) TryLockAll(ctx context.Context, wants ...Want) (*Lock, error) {
 	return s.lock(wants, func(t *ticket) (*link, error) {
-		select {
-		case <-t.called:
-			return s.main, s.try(ctx, t.wants)
-		default:
+		if !t.isCalled() {
 			return nil, ErrBusy
 		}
+		return s.main, s.try(ctx, t.wants)
 	})
 }
 
@@ -139,9 +137,13 @@ func (s *Session) lock(wants []Want, win func(*ticket) (*link, error)) (*Lock, e
 		s.line.leave(t)
 		return nil, err
 	}
+	return s.held(holder, t), nil
+}
+
+func (s *Session) held(holder *link, t *ticket) *Lock {
 	lock := &Lock{session: s, link: holder, ticket: t}
 	lock.ctx, lock.end = context.WithCancelCause(holder.ctx)
-	return lock, nil
+	return lock
 }
 
 func (s *Session) try(ctx context.Context, wants []Want) error {

@@ -141,6 +141,49 @@ func TestSeveralLocksAreAllOrNothing(t *testing.T) {
 	mustUnlock(t, lock)
 }
 
+func TestTryLockEachTakesWholeSetsOnce(t *testing.T) {
+	t.Parallel()
+	db := postgres.Database(t)
+	session, client := connect(t, db), db.Connect(t)
+	exec(t, client, "select pg_advisory_lock(2)")
+	earlier := mustLock(t, session, shared(3))
+	sets := [][]pglock.Want{
+		{exclusive(1), exclusive(2)}, // the client has one
+		{shared(3), shared(4)},
+		{shared(4), {Key: pglock.PairKey(5, -5)}},
+		{exclusive(4)}, // the two before have it
+	}
+	for n := range int64(600) {
+		sets = append(sets, []pglock.Want{exclusive(100 + n)})
+	}
+	locks, err := session.TryLockEach(t.Context(), sets...)
+	if err != nil || len(locks) != len(sets) {
+		t.Fatal(len(locks), err)
+	}
+	for i, lock := range locks {
+		if busy := i == 0 || i == 3; busy != (lock == nil) {
+			t.Errorf("set %d has the lock %v", i, lock)
+		}
+	}
+	const ours = "select count(*) from " + advisoryLocks + " and pid <> pg_backend_pid()"
+	if held := value[int](t, client, ours); held != 603 {
+		t.Errorf("%d locks are held, want 603", held)
+	}
+	mustUnlock(t, locks[1])
+	if value[bool](t, client, "select pg_try_advisory_xact_lock(3) or pg_try_advisory_xact_lock(4)") {
+		t.Error("a shared lock went with its first user")
+	}
+	for _, lock := range append(locks, earlier) {
+		if lock != nil {
+			mustUnlock(t, lock)
+		}
+	}
+	if left := value[int](t, client, ours); left != 0 {
+		t.Errorf("%d locks outlast their users", left)
+	}
+	mustUnlock(t, mustLock(t, session, exclusive(1), exclusive(4)))
+}
+
 func TestGivingUpLeavesOtherLocksAlone(t *testing.T) {
 	t.Parallel()
 	db := postgres.Database(t)

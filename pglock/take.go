@@ -56,12 +56,17 @@ func (l *link) drop(wants []Want) error {
 	return nil
 }
 
+// guarded returns a statement that makes a call, or selects null if the backend has changed.
+func (l *link) guarded(call string) string {
+	return "select case when pg_backend_pid() = " + l.pid + " then " + call + " end"
+}
+
 // ask calls a lock function, unless the backend has changed, and reports whether
 // it succeeded. pgx's handling of values and contexts would add a tenth to a
 // lock's cost, so it does without: keepAlive interrupts it if the link ends.
 func (l *link) ask(function string, want Want) (bool, error) {
 	call, _ := want.call(function)
-	sql := "select case when pg_backend_pid() = " + l.pid + " then " + call + " end"
+	sql := l.guarded(call)
 	statement, err := l.conn.Prepare(l.ctx, sql, sql)
 	if err != nil {
 		return false, err

@@ -17,6 +17,13 @@ type attempt struct {
 	lock *pglock.Lock
 }
 
+// won returns an attempt that needed no wait.
+func won(wants []pglock.Want, lock *pglock.Lock) *attempt {
+	a := &attempt{wants: wants, cancel: func() {}, done: make(chan struct{}), lock: lock}
+	close(a.done)
+	return a
+}
+
 func (a *attempt) waiting() bool {
 	select {
 	case <-a.done:
@@ -62,13 +69,32 @@ func (m *Member) lock(ctx context.Context, claim Claim) (bool, error) {
 }
 
 // tryLock takes the advisory locks of a claim that has no attempt, if they are free.
-func (m *Member) tryLock(ctx context.Context, claim Claim) (err error) {
-	a := &attempt{wants: claim.wants(), cancel: func() {}, done: make(chan struct{})}
-	if a.lock, err = m.session.TryLockAll(ctx, a.wants...); err == nil {
-		close(a.done)
-		m.rows.attempts[claim.Ref] = a
+func (m *Member) tryLock(ctx context.Context, claim Claim) error {
+	wants := claim.wants()
+	lock, err := m.session.TryLockAll(ctx, wants...)
+	if err == nil {
+		m.rows.attempts[claim.Ref] = won(wants, lock)
 	}
 	return err
+}
+
+// takeBack is retake for a new session, which has every hold's locks to take.
+func (m *Member) takeBack(ctx context.Context) error {
+	holds := slices.DeleteFunc(m.Rows(), func(row *Row) bool { return row.State != StateHeld })
+	sets := make([][]pglock.Want, len(holds))
+	for i, row := range holds {
+		sets[i] = row.Claim.wants()
+	}
+	locks, err := m.session.TryLockEach(ctx, sets...)
+	if err != nil {
+		return err
+	}
+	for i, lock := range locks {
+		if lock != nil {
+			m.rows.attempts[holds[i].Claim.Ref] = won(sets[i], lock)
+		}
+	}
+	return m.retake(ctx)
 }
 
 // unlock drops a claim's advisory locks, or its wait for them.

@@ -105,7 +105,7 @@ func (m *Member) start(ctx context.Context) error {
 		return fmt.Errorf("listen for changes: %w", err)
 	}
 	m.workers.Go(func() { m.listen(listener) })
-	if err := m.do(ctx, func() error { return m.retake(ctx) }); err != nil {
+	if err := m.do(ctx, func() error { return m.takeBack(ctx) }); err != nil {
 		return err
 	}
 	m.workers.Go(m.keepUp)

@@ -208,3 +208,24 @@ func TestSQLKeyMatchesGo(t *testing.T) {
 		}
 	}
 }
+
+// A wake-up makes a waiter take the advisory locks before it asks, and any role can send one.
+func TestAFalseWakeUpGrantsNothing(t *testing.T) {
+	t.Parallel()
+	db := postgres.Database(t)
+	east, west, client := join(t, db, "east"), join(t, db, "west"), db.Connect(t)
+	east.acquire(claim("holder", mutex(1)), ledger.Granted)
+	waiter := claim("waiter", mutex(1))
+	row := west.acquire(waiter, ledger.Waiting)
+	east.Close()
+
+	exec(t, client, "select pg_notify('dblock', json_build_object('heads', array[$1::bigint], 'released', now())::text)", row.Seq)
+	eventually(t, "the waiter is woken", func() bool {
+		_, woken := west.woken.Load(waiter.Ref)
+		return woken
+	})
+	west.acquire(waiter, ledger.Waiting)
+	if !value[bool](t, client, "select pg_try_advisory_xact_lock(1)") {
+		t.Error("the waiter kept the advisory lock")
+	}
+}
