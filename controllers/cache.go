@@ -20,10 +20,10 @@ import (
 // and keeps only the fields that it reads. So it must patch them, never update.
 func CacheOptions(namespaces []string) cache.Options {
 	options := cache.Options{
-		DefaultTransform: cache.TransformStripManagedFields(),
-		ByObject: map[client.Object]cache.ByObject{
-			&corev1.Pod{}:  {Transform: transform(trimPod)},
-			&batchv1.Job{}: {Transform: transform(trimJob)},
+		NewInformer: newInformer,
+		DefaultTransform: func(object any) (any, error) {
+			trim(object)
+			return object, nil
 		},
 	}
 	if len(namespaces) > 0 {
@@ -35,12 +35,15 @@ func CacheOptions(namespaces []string) cache.Options {
 	return options
 }
 
-func transform[T any](trim func(T)) func(any) (any, error) {
-	return func(object any) (any, error) {
-		if typed, ok := object.(T); ok {
-			trim(typed)
-		}
-		return object, nil
+// trim may be applied to an object twice.
+func trim(object any) {
+	switch o := object.(type) {
+	case *corev1.Pod:
+		trimPod(o)
+	case *batchv1.Job:
+		trimJob(o)
+	case *v1alpha1.DBLock:
+		o.ManagedFields = nil
 	}
 }
 
@@ -50,6 +53,9 @@ func trimPod(pod *corev1.Pod) {
 	pod.Spec = corev1.PodSpec{NodeName: spec.NodeName, SchedulingGates: spec.SchedulingGates}
 	pod.Status = corev1.PodStatus{Phase: status.Phase}
 	if !involved(pod) {
+		if jobOwner(pod) == nil {
+			pod.OwnerReferences = nil
+		}
 		return
 	}
 	pod.Spec.RestartPolicy = spec.RestartPolicy
@@ -81,7 +87,7 @@ func trimJob(job *batchv1.Job) {
 }
 
 func trimMeta(meta *metav1.ObjectMeta) {
-	meta.ManagedFields = nil
+	meta.ManagedFields, meta.GenerateName = nil, ""
 	meta.Labels, meta.Annotations = trimKeys(meta.Labels), trimKeys(meta.Annotations)
 }
 

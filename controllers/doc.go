@@ -4,7 +4,8 @@
 // Pod or a request) is reconciled by itself, never through its lock, so a handoff
 // costs the same however long the queue is. Each reconcile gathers a snapshot
 // (*_observe.go), decides by a pure function (*_decide.go), and acts (*_act.go).
-// A second, debounced reconciler writes the status of locks.
+// Two debounced reconcilers write the status of locks and the routine conditions of
+// pods, and give way to grants (pace.go).
 //
 // Exclusion rests on three rules, which hold even with a deposed controller
 // still running and every cache stale:

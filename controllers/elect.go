@@ -147,10 +147,8 @@ func (c *controller) reconcileCandidate(ctx context.Context, ref ledger.Ref, via
 		observeHandoff(via.member, ref)
 		return again, err
 	}
-	if status, why := candidateCondition(s, cmp.Or(got.why, plan.why)); why != nil {
-		err = c.tellPod(ctx, podView{Pod: s.pod, stamp: s.stamp}, status, why)
-	}
-	return again, err
+	status, why := candidateCondition(s, cmp.Or(got.why, plan.why))
+	return again, c.tellPod(ctx, podView{Pod: s.pod, stamp: s.stamp}, status, why, false)
 }
 
 func demote(pod *corev1.Pod) {

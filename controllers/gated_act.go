@@ -36,6 +36,7 @@ func (c *controller) reconcileGated(ctx context.Context, ref ledger.Ref, via *ac
 			return 0, err
 		}
 	}
+	held := s.row.Granted()
 	got, err := c.stepGated(ctx, s, via, plan)
 	if err != nil {
 		return 0, err
@@ -44,6 +45,10 @@ func (c *controller) reconcileGated(ctx context.Context, ref ledger.Ref, via *ac
 	if got.verdict == ledger.Granted && len(plan.open) > 0 {
 		// The patches bring the next reconcile, which does the rest.
 		return again, c.open(ctx, s, via, plan.open)
+	}
+	if held && got.verdict == ledger.Released {
+		// The next reconcile tidies up, and queues any pod that is left.
+		return aside, nil
 	}
 	if plan.step == stepAcquire {
 		plan.dismiss = dismissalFor(s.terms, got.verdict)
@@ -68,12 +73,7 @@ func (c *controller) stepGated(ctx context.Context, s *gated, via *access, plan 
 	case stepAdmit:
 		return c.admit(ctx, &s.standing, via, plan.record.records(), plan.renew)
 	case stepRelease:
-		held := s.row.Granted()
-		got, err := c.release(ctx, &s.standing, via, plan.succeeded)
-		if held && got.verdict == ledger.Released && len(s.waiting()) > 0 {
-			got.again = atOnce
-		}
-		return got, err
+		return c.release(ctx, &s.standing, via, plan.succeeded)
 	case stepReassert:
 		for _, cached := range s.running() {
 			// The cache may be showing a pod that has long stopped.
@@ -114,38 +114,14 @@ func (c *controller) open(ctx context.Context, s *gated, via *access, pods podVi
 // tellPods brings conditions and finalizers in line with the ledger.
 func (c *controller) tellPods(ctx context.Context, s *gated, plan gatedPlan) error {
 	for _, pod := range s.pods {
-		if status, why := conditionFor(s, pod, plan); why != nil {
-			if err := c.tellPod(ctx, pod, status, why); err != nil {
-				return err
-			}
-		}
-		if hasFinalizer(pod) && !needsFinalizer(s, pod) {
-			if err := c.unfinalizePod(ctx, pod.Pod); err != nil {
-				return err
-			}
+		status, why := conditionFor(s, pod, plan)
+		if err := c.tellPod(ctx, pod, status, why, hasFinalizer(pod) && !needsFinalizer(s, pod)); err != nil {
+			return err
 		}
 	}
 	if s.job != nil && hasFinalizer(s.job) && !jobNeedsFinalizer(s) {
 		_, err := guardedPatch(ctx, c, s.job, func(job *batchv1.Job) { controllerutil.RemoveFinalizer(job, v1alpha1.Finalizer) })
 		return err
-	}
-	return nil
-}
-
-func (c *controller) tellPod(ctx context.Context, pod podView, status corev1.ConditionStatus, why *cause) error {
-	old := podCondition(pod.Pod, v1alpha1.PodConditionAcquired)
-	if old != nil && old.Status == status && old.Reason == why.reason && old.Message == why.message {
-		return nil
-	}
-	condition := corev1.PodCondition{Type: v1alpha1.PodConditionAcquired, Status: status, Reason: why.reason, Message: why.message}
-	if err := c.setPodCondition(ctx, pod.Pod, condition); err != nil {
-		return err
-	}
-	if why.eventType() == corev1.EventTypeWarning {
-		c.event(pod.Pod, nil, why)
-		if pod.stamp != nil {
-			c.eventOnLock(ctx, pod.stamp.Claim, why)
-		}
 	}
 	return nil
 }

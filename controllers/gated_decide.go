@@ -174,7 +174,8 @@ func conditionFor(s *gated, pod podView, plan gatedPlan) (corev1.ConditionStatus
 		return corev1.ConditionFalse, causef(v1alpha1.ReasonGateMissing,
 			"the pod has the label %s but did not wait at the scheduling gate, so it runs UNGUARDED: add spec.schedulingGates: [{name: %s}]",
 			v1alpha1.LabelLock, v1alpha1.SchedulingGate)
-	case pod.stopped() && !deleting(pod) && podIs(pod.Pod, v1alpha1.PodConditionAcquired) && s.outage == nil && !s.row.HasPod(string(pod.UID)):
+	case pod.stopped() && !deleting(pod) && s.outage == nil && !s.row.HasPod(string(pod.UID)) &&
+		(pod.stamp != nil || podIs(pod.Pod, v1alpha1.PodConditionAcquired)):
 		return corev1.ConditionFalse, causef(v1alpha1.ReasonReleased, "the pod has stopped")
 	}
 	return corev1.ConditionUnknown, nil

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -18,13 +18,6 @@ import (
 
 // listed is how many holders and waiters a lock's status names.
 const listed = 10
-
-// A lock that changes all the time has its status written once every two seconds,
-// after a burst. A status write costs the API server more than a grant does.
-const (
-	statusRate  = 0.5
-	statusBurst = 10
-)
 
 // described is a snapshot of a lock.
 type described struct {
@@ -41,7 +34,7 @@ type described struct {
 func (c *controller) reconcileLock(ctx context.Context, key client.ObjectKey) (again time.Duration, err error) {
 	lock, err := get[v1alpha1.DBLock](ctx, c.client, key.Namespace, key.Name, "")
 	if lock == nil {
-		c.pace.Delete(key)
+		c.statusPace.forget(key)
 		return 0, err
 	}
 	if err := c.written.check(lock); err != nil {
@@ -52,8 +45,7 @@ func (c *controller) reconcileLock(ctx context.Context, key client.ObjectKey) (a
 	} else if lock.IsRequest() {
 		return 0, nil
 	}
-	found, _ := c.pace.LoadOrStore(key, rate.NewLimiter(statusRate, statusBurst))
-	pace := found.(*rate.Limiter)
+	pace := c.statusPace.of(key)
 	if lacking := 1 - pace.Tokens(); lacking > 0 {
 		return time.Duration(lacking/statusRate*float64(time.Second)) + time.Millisecond, nil
 	}
@@ -92,16 +84,20 @@ func (c *controller) reconcileLock(ctx context.Context, key client.ObjectKey) (a
 		again = later
 	}
 	s.ready = cmp.Or(s.ready, causef(v1alpha1.ReasonAvailable, "the lock is usable"))
-	written, err := c.writeStatus(ctx, lock, lockStatus(s), s.ready)
-	if written != lock {
-		pace.Allow()
+	status := lockStatus(s)
+	if equality.Semantic.DeepEqual(lock.Status, status) {
+		return again, nil
 	}
-	return again, err
+	pace.Allow()
+	return again, c.routine.run(ctx, func() error {
+		_, err := c.writeStatus(ctx, lock, status, s.ready)
+		return err
+	})
 }
 
 // whyFull says which limit would keep a free lock from being granted, if any.
 func (c *controller) whyFull(member *ledger.Member, lock *v1alpha1.DBLock) *cause {
-	verdict := member.Limit(lock.Namespace, len(mutexesOf(lock)))
+	verdict := member.Limit(lock.Namespace, len(lock.EffectiveMutexes()))
 	if verdict == "" {
 		return nil
 	}
@@ -112,7 +108,7 @@ func lockStatus(s described) v1alpha1.DBLockStatus {
 	status := *s.lock.Status.DeepCopy()
 	status.ObservedGeneration, status.Database = s.lock.Generation, s.address
 	status.Mutexes = nil
-	for _, mutex := range mutexesOf(s.lock) {
+	for _, mutex := range s.lock.EffectiveMutexes() {
 		shown := v1alpha1.MutexStatus{Name: mutex.Name, Key: mutex.Key}
 		if key, fixed := fixedKey(s.lock.Namespace, mutex); fixed {
 			shown.Key = key.String()

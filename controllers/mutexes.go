@@ -3,7 +3,6 @@ package controllers
 import (
 	"cmp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"dblock.dev/dblock/api/v1alpha1"
@@ -11,29 +10,19 @@ import (
 	"dblock.dev/dblock/pglock/ledger"
 )
 
-const (
-	idField = "{id}"
-	// longestName bounds a mutex's name, in bytes, once its id is filled in.
-	longestName = 2048
-)
-
-func mutexesOf(lock *v1alpha1.DBLock) []v1alpha1.Mutex {
-	if len(lock.Spec.Mutexes) == 0 {
-		return []v1alpha1.Mutex{{Name: lock.Name}}
-	}
-	return lock.Spec.Mutexes
-}
+// longestName bounds a mutex's name, in bytes, once its id is filled in.
+const longestName = 2048
 
 func needsID(lock *v1alpha1.DBLock, policy v1alpha1.Policy) bool {
-	return policy.Once != nil && strings.Contains(policy.Once.Key, idField) ||
-		slices.ContainsFunc(lock.Spec.Mutexes, func(m v1alpha1.Mutex) bool { return strings.Contains(m.Name+" "+m.Key, idField) })
+	return policy.Once != nil && strings.Contains(policy.Once.Key, v1alpha1.IDField) ||
+		slices.ContainsFunc(lock.Spec.Mutexes, func(m v1alpha1.Mutex) bool { return strings.Contains(m.Name+" "+m.Key, v1alpha1.IDField) })
 }
 
 // resolveMutexes fills in a lock's mutexes. Two that come to one key, as ids can
 // make them, are one mutex with the stricter terms of both.
 func resolveMutexes(lock *v1alpha1.DBLock, id string) ([]ledger.Mutex, *cause) {
 	var mutexes []ledger.Mutex
-	for _, declared := range mutexesOf(lock) {
+	for _, declared := range lock.EffectiveMutexes() {
 		mutex, problem := resolveMutex(lock.Namespace, declared, id)
 		if problem != nil {
 			return nil, problem
@@ -50,18 +39,26 @@ func resolveMutexes(lock *v1alpha1.DBLock, id string) ([]ledger.Mutex, *cause) {
 }
 
 func resolveMutex(namespace string, declared v1alpha1.Mutex, id string) (ledger.Mutex, *cause) {
+	filled, numeric := declared.WithID(id)
 	mutex := ledger.Mutex{
-		Name:   strings.ReplaceAll(declared.Name, idField, id),
+		Name:   filled.Name,
 		Shared: declared.Mode == v1alpha1.ModeShared || declared.Limit > 0,
 		Limit:  declared.Limit,
 	}
 	if len(mutex.Name) > longestName {
 		return mutex, causef(v1alpha1.ReasonInvalidAnnotation, "the annotation %s makes a mutex's name longer than %d bytes", v1alpha1.AnnotationID, longestName)
 	}
+	if !numeric {
+		return mutex, causef(v1alpha1.ReasonInvalidAnnotation,
+			"the annotation %s is %.40q, and the key %q needs a whole number of at most 64 bits", v1alpha1.AnnotationID, id, declared.Key)
+	}
 	if declared.Key != "" {
-		var problem *cause
-		mutex.Key, problem = rawKey(declared.Key, id)
-		return mutex, problem
+		var err error
+		if mutex.Key, err = pglock.ParseKey(filled.Key); err != nil || ledger.Reserved(mutex.Key) {
+			return mutex, causef(v1alpha1.ReasonInvalidAnnotation,
+				"the key %q with the id %q is not one that can be locked: dblock reserves it, or it is out of range", declared.Key, id)
+		}
+		return mutex, nil
 	}
 	if declared.Scope == v1alpha1.ScopeGlobal {
 		namespace = ""
@@ -70,25 +67,9 @@ func resolveMutex(namespace string, declared v1alpha1.Mutex, id string) (ledger.
 	return mutex, nil
 }
 
-func rawKey(template, id string) (pglock.Key, *cause) {
-	n, err := strconv.ParseInt(id, 10, 64)
-	if err != nil && strings.Contains(template, idField) {
-		return pglock.Key{}, causef(v1alpha1.ReasonInvalidAnnotation,
-			"the annotation %s is %.40q, and the key %q needs a whole number of at most 64 bits", v1alpha1.AnnotationID, id, template)
-	}
-	if strings.Contains(template, ",") {
-		n = int64(int32(n))
-	}
-	key, err := pglock.ParseKey(strings.ReplaceAll(template, idField, strconv.FormatInt(n, 10)))
-	if err != nil || ledger.Reserved(key) {
-		return key, causef(v1alpha1.ReasonInvalidAnnotation, "the key %q with the id %q is not one that can be locked: dblock reserves it, or it is out of range", template, id)
-	}
-	return key, nil
-}
-
 // fixedKey returns a mutex's advisory key, unless that depends on an id.
 func fixedKey(namespace string, declared v1alpha1.Mutex) (pglock.Key, bool) {
-	if strings.Contains(cmp.Or(declared.Key, declared.Name), idField) {
+	if strings.Contains(cmp.Or(declared.Key, declared.Name), v1alpha1.IDField) {
 		return pglock.Key{}, false
 	}
 	mutex, problem := resolveMutex(namespace, declared, "")
@@ -97,7 +78,7 @@ func fixedKey(namespace string, declared v1alpha1.Mutex) (pglock.Key, bool) {
 
 // fixedKeys returns those of a lock's advisory keys that depend on no id.
 func fixedKeys(lock *v1alpha1.DBLock) (keys []pglock.Key) {
-	for _, declared := range mutexesOf(lock) {
+	for _, declared := range lock.EffectiveMutexes() {
 		if key, fixed := fixedKey(lock.Namespace, declared); fixed {
 			keys = append(keys, key)
 		}

@@ -64,6 +64,12 @@ func (w written) check(o client.Object) error {
 	return nil
 }
 
+// wrote reports whether this version of o is the controller's last write to it.
+func (w written) wrote(o client.Object) bool {
+	version, _ := w.versions.Get(o.GetUID())
+	return version == o.GetResourceVersion()
+}
+
 func compareVersions(a, b string) int {
 	// Pods, Jobs and custom resources all have versions that compare.
 	order, _ := resourceversion.CompareResourceVersion(a, b)

@@ -3,7 +3,6 @@ package controllers
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -36,24 +35,14 @@ func (c *controller) Square(ctx context.Context, db database.Ref, member *ledger
 		namespaces = []string{db.Namespace}
 	}
 	for _, namespace := range namespaces {
-		var pods corev1.PodList
-		var dblocks v1alpha1.DBLockList
-		err := errors.Join(
-			c.live.List(ctx, &pods, client.InNamespace(namespace), client.HasLabels{v1alpha1.LabelLock},
-				client.MatchingFieldsSelector{Selector: unfinished}),
-			c.live.List(ctx, &dblocks, client.InNamespace(namespace)))
+		err := eachLive(ctx, c, &corev1.PodList{}, func(pod *corev1.Pod) error { return c.reassertPod(ctx, db, member, pod) },
+			client.InNamespace(namespace), client.HasLabels{v1alpha1.LabelLock}, client.MatchingFieldsSelector{Selector: unfinished})
+		if err == nil {
+			err = eachLive(ctx, c, &v1alpha1.DBLockList{}, func(l *v1alpha1.DBLock) error { return c.reassertRequest(ctx, db, member, l) },
+				client.InNamespace(namespace))
+		}
 		if err != nil {
-			return fmt.Errorf("%w: %w", database.ErrCluster, err)
-		}
-		for i := range pods.Items {
-			if err := c.reassertPod(ctx, db, member, &pods.Items[i]); err != nil {
-				return err
-			}
-		}
-		for i := range dblocks.Items {
-			if err := c.reassertRequest(ctx, db, member, &dblocks.Items[i]); err != nil {
-				return err
-			}
+			return err
 		}
 	}
 	return nil

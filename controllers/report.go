@@ -15,13 +15,18 @@ import (
 
 // event records a cause on an object. Events that differ only in their message
 // are merged, so related, which may be nil, keeps those of different claims apart.
+// It reads both a moment later, so the caller must not change them.
 func (c *controller) event(on, related runtime.Object, why *cause) {
 	const longest = 1024
+	if why.inBulk() && !c.eventPace.of(why.reason).Allow() {
+		return
+	}
 	message := why.message
 	for len(message) > longest || !utf8.ValidString(message) {
 		message = message[:min(len(message)-1, longest)]
 	}
-	c.events.Eventf(on, related, why.eventType(), why.reason, "Lock", "%s", message)
+	kind, reason := why.eventType(), why.reason
+	time.AfterFunc(aside, func() { c.events.Eventf(on, related, kind, reason, "Lock", "%s", message) })
 }
 
 // eventOnLock records what happened to a claim on the lock that it came through.

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -65,9 +66,14 @@ type controller struct {
 	locks     priorityqueue.PriorityQueue[client.ObjectKey]
 	arrivals  *arrivals
 	written   written
-	// pace has a *rate.Limiter for each lock's status.
-	pace   sync.Map
-	leases leases
+	leases    leases
+
+	// updates has the *podUpdate that each pod in conditions is due.
+	conditions priorityqueue.PriorityQueue[types.UID]
+	updates    sync.Map
+	routine    lane
+	statusPace limiters[client.ObjectKey]
+	eventPace  limiters[string]
 }
 
 // Setup adds the controller to a manager whose cache has [CacheOptions].
@@ -89,6 +95,11 @@ func Setup(ctx context.Context, mgr manager.Manager, options Options) error {
 		claims:  newQueue[ledger.Ref]("claims"),
 		locks:   newQueue[client.ObjectKey]("locks"),
 		written: newWritten(),
+
+		conditions: newQueue[types.UID]("conditions"),
+		routine:    newLane(),
+		statusPace: limiters[client.ObjectKey]{rate: statusRate, burst: statusBurst},
+		eventPace:  limiters[string]{rate: eventRate, burst: eventBurst},
 	}
 	c.arrivals = newArrivals(c.Wake)
 	c.databases = database.NewRegistry(database.Options{
@@ -107,7 +118,7 @@ func Setup(ctx context.Context, mgr manager.Manager, options Options) error {
 	if err := addReconciler(mgr, "claims", c.claims, c.reconcileClaim, c.watches(mgr.GetCache())...); err != nil {
 		return err
 	}
-	return addReconciler(mgr, "locks", c.locks, c.reconcileLock)
+	return errors.Join(addReconciler(mgr, "locks", c.locks, c.reconcileLock), addReconciler(mgr, "conditions", c.conditions, c.reconcileCondition))
 }
 
 func newQueue[K comparable](name string) priorityqueue.PriorityQueue[K] {

@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/lru"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dblock.dev/dblock/api/v1alpha1"
@@ -37,11 +38,25 @@ func stampOf(o client.Object) *stamp {
 	if text == "" {
 		return nil
 	}
-	var s stamp
-	if json.Unmarshal([]byte(text), &s) != nil || s.Object != o.GetUID() || s.Claim.Namespace != o.GetNamespace() {
+	s, ok := parseStamp(text)
+	if !ok || s.Object != o.GetUID() || s.Claim.Namespace != o.GetNamespace() {
 		return nil
 	}
 	return &s
+}
+
+// parsed has recent stamps by their text, since each change of a pod reads its
+// stamp a dozen times. Callers share what a stamp points to, and must not change that.
+var parsed = lru.New(256)
+
+func parseStamp(text string) (s stamp, ok bool) {
+	if known, ok := parsed.Get(text); ok {
+		return known.(stamp), true
+	}
+	if ok = json.Unmarshal([]byte(text), &s) == nil; ok {
+		parsed.Add(text, s)
+	}
+	return s, ok
 }
 
 func (s stamp) applyTo(o client.Object) {

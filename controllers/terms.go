@@ -123,7 +123,7 @@ func termsOf(who applicant, lock *v1alpha1.DBLock, allowed tenancy) (terms, *cau
 		}
 	}
 	if once := policy.Once; once != nil {
-		key := strings.NewReplacer(idField, t.claim.ID, "{job}", who.job).Replace(strings.TrimSpace(once.Key))
+		key := strings.NewReplacer(v1alpha1.IDField, t.claim.ID, "{job}", who.job).Replace(strings.TrimSpace(once.Key))
 		t.claim.Once = &ledger.Once{Key: printable(key), RetainSeconds: once.RetainSeconds}
 	}
 	t.claim.Mutexes, badMutex = resolveMutexes(lock, t.claim.ID)

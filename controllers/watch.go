@@ -3,7 +3,6 @@ package controllers
 import (
 	"context"
 	"slices"
-	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -19,9 +18,6 @@ import (
 	"dblock.dev/dblock/controllers/database"
 	"dblock.dev/dblock/pglock/ledger"
 )
-
-// statusDelay gathers a lock's changes into one write, and keeps it out of a handoff's way.
-const statusDelay = 200 * time.Millisecond
 
 func (c *controller) watches(from cache.Cache) []source.TypedSource[ledger.Ref] {
 	return []source.TypedSource[ledger.Ref]{
@@ -50,18 +46,23 @@ func watch[T any, P object[T]](from cache.Cache, kind P, changed func(ctx contex
 }
 
 // Wake puts a claim ahead of routine work, because a handoff may be waiting on it.
-func (c *controller) Wake(ref ledger.Ref) {
-	c.claims.AddWithOpts(priorityqueue.AddOpts{Priority: new(1)}, ref)
+func (c *controller) Wake(ref ledger.Ref) { c.enqueue(ref, urgent) }
+
+func (c *controller) enqueue(ref ledger.Ref, priority int) {
+	if ref != (ledger.Ref{}) {
+		c.claims.AddWithOpts(priorityqueue.AddOpts{Priority: &priority}, ref)
+	}
 }
 
-func (c *controller) enqueue(ref ledger.Ref, o client.Object) {
-	switch {
-	case ref == ledger.Ref{}:
-	case ref.Kind == ledger.KindCandidate && leads(o), hasFinalizer(o) && (ref.Kind != ledger.KindRequest || deleting(o)):
-		c.Wake(ref)
-	default:
-		c.claims.Add(ref)
+func (c *controller) enqueuePod(pod *corev1.Pod) {
+	priority := 0
+	if leads(pod) || hasFinalizer(pod) && (deleting(pod) || terminal(pod) || containersEnded(pod)) {
+		priority = urgent
+	} else if hasFinalizer(pod) {
+		priority = background
 	}
+	c.enqueue(claimOf(pod), priority)
+	c.enqueue(candidacyOf(pod), priority)
 }
 
 func (c *controller) podChanged(ctx context.Context, before, after *corev1.Pod) {
@@ -75,8 +76,7 @@ func (c *controller) podChanged(ctx context.Context, before, after *corev1.Pod) 
 	for _, version := range []*corev1.Pod{before, after} {
 		if version != nil {
 			pod = version
-			c.enqueue(claimOf(pod), pod)
-			c.enqueue(candidacyOf(pod), pod)
+			c.enqueuePod(pod)
 		}
 	}
 	c.enqueueRequests(ctx, pod.Namespace, byHolder, holderKey(v1alpha1.HolderPod, pod.Name))
@@ -105,10 +105,16 @@ func (c *controller) dblockChanged(ctx context.Context, before, after *v1alpha1.
 	}
 	if before == nil || after == nil || before.Generation != after.Generation || draining(before) != draining(after) || asksForRelease(after) {
 		c.enqueueUsers(ctx, dblock)
-		c.locks.Add(client.ObjectKeyFromObject(dblock))
+		priority := 0
+		if asksForRelease(dblock) || !dblock.IsRequest() && dblock.Status.ObservedGeneration != dblock.Generation {
+			priority = urgent
+		}
+		c.locks.AddWithOpts(priorityqueue.AddOpts{Priority: &priority}, client.ObjectKeyFromObject(dblock))
 	}
 	if !dblock.IsRequest() {
-		c.locks.AddAfter(client.ObjectKeyFromObject(dblock), statusDelay)
+		if !c.written.wrote(dblock) {
+			c.locks.AddAfter(client.ObjectKeyFromObject(dblock), statusDelay)
+		}
 		return
 	}
 
@@ -116,7 +122,11 @@ func (c *controller) dblockChanged(ctx context.Context, before, after *v1alpha1.
 	if before == nil {
 		c.arrivals.add(ref, doorOf(dblock), dblock)
 	}
-	c.enqueue(ref, dblock)
+	if hasFinalizer(dblock) && deleting(dblock) {
+		c.Wake(ref)
+	} else {
+		c.claims.Add(ref)
+	}
 	// Its workload's pods keep their finalizers while it is acquired.
 	if s := stampOf(dblock); s != nil && s.Workload != "" && (after == nil || dblock.Status.Phase != v1alpha1.PhaseAcquired) {
 		holder := dblock.Spec.Holder
@@ -128,7 +138,7 @@ func doorOf(request *v1alpha1.DBLock) door {
 	if request.Spec.LockRef != nil {
 		return door{namespace: request.Namespace, lock: request.Spec.LockRef.Name}
 	}
-	return door{namespace: request.Namespace, secret: databaseOf(request).Secret, mutex: mutexesOf(request)[0].Name}
+	return door{namespace: request.Namespace, secret: databaseOf(request).Secret, mutex: request.EffectiveMutexes()[0].Name}
 }
 
 // The lookups below read indexes of a cache that has synced. They fail only for
@@ -145,8 +155,7 @@ func (c *controller) enqueuePods(ctx context.Context, namespace, index, value st
 	pods, _ := c.podsBy(ctx, namespace, index, value)
 	for i := range pods {
 		if !terminal(&pods[i]) || hasFinalizer(&pods[i]) {
-			c.enqueue(claimOf(&pods[i]), &pods[i])
-			c.enqueue(candidacyOf(&pods[i]), &pods[i])
+			c.enqueuePod(&pods[i])
 		}
 	}
 }
@@ -168,7 +177,10 @@ func (c *controller) InUse(ctx context.Context, db database.Ref) bool {
 func (c *controller) StateChanged(ctx context.Context, db database.Ref, state database.State) {
 	if state.Member != nil {
 		for _, row := range state.Member.Rows() {
-			if row.Granted() {
+			if len(row.Pods) > 0 {
+				// Any of its pods that has stopped makes it urgent, below.
+				c.enqueue(row.Claim.Ref, background)
+			} else if row.Granted() {
 				c.Wake(row.Claim.Ref)
 			} else {
 				c.claims.Add(row.Claim.Ref)

@@ -43,20 +43,26 @@ func annotate(o client.Object, key, value string) {
 	o.SetAnnotations(annotations)
 }
 
-// The next two patches are guarded by UID alone, so that they don't lose races
-// with the kubelet, and can't land on a new pod of the same name.
+// The next two patches are guarded by UID alone, unless an update has a version,
+// so that they don't lose races with the kubelet, and can't land on a new pod of
+// the same name.
 
-func (c *controller) setPodCondition(ctx context.Context, pod *corev1.Pod, condition corev1.PodCondition) error {
-	condition.LastTransitionTime = metav1.Now()
-	if old := podCondition(pod, condition.Type); old != nil && old.Status == condition.Status {
-		condition.LastTransitionTime = old.LastTransitionTime
-	}
-	encoded, err := json.Marshal(condition)
+const dropFinalizer = `,"$deleteFromPrimitiveList/finalizers":["` + v1alpha1.Finalizer + `"]`
+
+func (c *controller) updatePod(ctx context.Context, update *podUpdate) error {
+	condition, err := json.Marshal(update.condition)
 	if err != nil {
 		return err
 	}
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":{"conditions":[%s]}}`, pod.UID, encoded)
-	patched := podNamed(pod)
+	metadata := fmt.Sprintf(`"uid":%q`, update.uid)
+	if update.version != "" {
+		metadata += fmt.Sprintf(`,"resourceVersion":%q`, update.version)
+	}
+	if update.unfinalize {
+		metadata += dropFinalizer
+	}
+	patch := fmt.Appendf(nil, `{"metadata":{%s},"status":{"conditions":[%s]}}`, metadata, condition)
+	patched := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: update.namespace, Name: update.name}}
 	if err = c.client.Status().Patch(ctx, patched, client.RawPatch(types.StrategicMergePatchType, patch)); err == nil {
 		c.written.note(patched)
 	}
@@ -64,7 +70,7 @@ func (c *controller) setPodCondition(ctx context.Context, pod *corev1.Pod, condi
 }
 
 func (c *controller) unfinalizePod(ctx context.Context, pod *corev1.Pod) error {
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"$deleteFromPrimitiveList/finalizers":[%q]}}`, pod.UID, v1alpha1.Finalizer)
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q%s}}`, pod.UID, dropFinalizer)
 	patched := podNamed(pod)
 	err := c.client.Patch(ctx, patched, client.RawPatch(types.StrategicMergePatchType, patch))
 	if err == nil {

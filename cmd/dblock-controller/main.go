@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -71,6 +72,10 @@ func run(ctx context.Context, s settings) (err error) {
 	logger := logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: slog.Level(-s.verbosity)}))
 	log.SetLogger(logger)
 	klog.SetLogger(logger)
+	if os.Getenv("GOGC") == "" {
+		// The heap is mostly a cache that lasts, and Go's default would double it.
+		debug.SetGCPercent(40)
+	}
 
 	if s.Namespaces, err = namespaceList("--namespaces", s.Namespaces, false); err != nil {
 		return err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -55,19 +54,9 @@ func (c *cluster) lookThrough(ctx context.Context, declared *v1alpha1.DBLock, id
 
 // withID returns a DBLock's mutexes as one claim has them.
 func withID(declared *v1alpha1.DBLock, id string) []v1alpha1.Mutex {
-	if len(declared.Spec.Mutexes) == 0 {
-		return []v1alpha1.Mutex{{Name: declared.Name}}
-	}
-	id = strings.TrimSpace(id)
-	mutexes := slices.Clone(declared.Spec.Mutexes)
+	mutexes := slices.Clone(declared.EffectiveMutexes())
 	for i := range mutexes {
-		mutex := &mutexes[i]
-		n, _ := strconv.ParseInt(id, 10, 64)
-		if strings.Contains(mutex.Key, ",") {
-			n = int64(int32(n))
-		}
-		mutex.Name = strings.ReplaceAll(mutex.Name, "{id}", id)
-		mutex.Key = strings.ReplaceAll(mutex.Key, "{id}", strconv.FormatInt(n, 10))
+		mutexes[i], _ = mutexes[i].WithID(strings.TrimSpace(id))
 	}
 	return mutexes
 }

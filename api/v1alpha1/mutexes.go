@@ -1,0 +1,31 @@
+package v1alpha1
+
+import (
+	"strconv"
+	"strings"
+)
+
+// IDField stands for a claim's id in a mutex's name or key, and in a once key.
+const IDField = "{id}"
+
+// EffectiveMutexes returns spec.mutexes, or the default of one that is named
+// after the DBLock. It does not follow lockRef.
+func (l *DBLock) EffectiveMutexes() []Mutex {
+	if len(l.Spec.Mutexes) == 0 {
+		return []Mutex{{Name: l.Name}}
+	}
+	return l.Spec.Mutexes
+}
+
+// WithID returns the mutex as a claim with this id has it. In a key of two ints,
+// the id wraps to 32 bits. ok is false if the key needs a number and id is none.
+func (m Mutex) WithID(id string) (filled Mutex, ok bool) {
+	n, err := strconv.ParseInt(id, 10, 64)
+	ok = err == nil || !strings.Contains(m.Key, IDField)
+	if strings.Contains(m.Key, ",") {
+		n = int64(int32(n))
+	}
+	m.Name = strings.ReplaceAll(m.Name, IDField, id)
+	m.Key = strings.ReplaceAll(m.Key, IDField, strconv.FormatInt(n, 10))
+	return m, ok
+}
