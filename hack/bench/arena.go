@@ -82,7 +82,8 @@ func (r *rig) bareArena(ctx context.Context, namespace, databaseURL string) (*ar
 	if err != nil {
 		return nil, err
 	}
-	stop, err := bare{Kubeconfig: r.cluster.Kubeconfig, Namespace: namespace, DatabaseURL: databaseURL}.start(r.out)
+	// As an administrator it would skip authorization and the API server's fair queueing.
+	stop, err := bare{Kubeconfig: r.cluster.ControllerKubeconfig(), Namespace: namespace, DatabaseURL: databaseURL}.start(r.out)
 	if err == nil {
 		r.closers = append(r.closers, stop)
 	}
@@ -137,10 +138,33 @@ func (a *arena) next(ctx context.Context) (turn, error) {
 
 // finish ends a turn with a status that shows its container ended.
 func (a *arena) finish(ctx context.Context, t turn, status string) error {
-	a.mu.Lock()
-	delete(a.holders, t.queue)
-	a.mu.Unlock()
+	a.vacate(t)
 	return t.report(ctx, status)
+}
+
+// delete ends a turn by deleting its pod.
+func (a *arena) delete(ctx context.Context, t turn) error {
+	a.vacate(t)
+	t.in.ownWrites.Add(1)
+	return t.in.api.CoreV1().Pods(t.namespace).Delete(ctx, t.name, metav1.DeleteOptions{})
+}
+
+func (a *arena) vacate(t turn) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	delete(a.holders, t.queue)
+}
+
+// serve takes the next pod whose gate opens through the least that a pod can do.
+func (a *arena) serve(ctx context.Context) (turn, error) {
+	t, err := a.next(ctx)
+	if err == nil {
+		err = t.bind(ctx)
+	}
+	if err == nil {
+		err = a.finish(ctx, t, statusSucceeded)
+	}
+	return t, err
 }
 
 // awaitLetGo waits until no pod has dblock's finalizer.

@@ -32,7 +32,8 @@ const (
 )
 
 type bare struct {
-	Kubeconfig, Namespace string
+	Kubeconfig []byte
+	Namespace  string
 	// DatabaseURL, if set, adds one commit before each patch.
 	DatabaseURL string
 	// OnPhase waits for the holder's phase, not for its containers to end.
@@ -69,7 +70,7 @@ func runBare(ctx context.Context) error {
 	if err := json.Unmarshal([]byte(os.Getenv(bareVariable)), &b); err != nil {
 		return err
 	}
-	config, err := clientcmd.BuildConfigFromFlags("", b.Kubeconfig)
+	config, err := clientcmd.RESTConfigFromKubeConfig(b.Kubeconfig)
 	if err != nil {
 		return err
 	}

@@ -27,7 +27,7 @@ func handoff(ctx context.Context, r *rig) (*figures.Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	rounds, each := r.size(5), r.size(100)
+	rounds, each := r.size(4), r.size(100)
 	for round := range rounds {
 		log.Printf("Round %d of %d", round+1, rounds)
 		for _, relay := range relays {

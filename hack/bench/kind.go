@@ -45,7 +45,8 @@ func (w *way) idle() (gaps []time.Duration) {
 type kindRig struct {
 	settings
 	*kindenv.Cluster
-	api kubernetes.Interface
+	kubeconfig []byte
+	api        kubernetes.Interface
 }
 
 // idleOnKind measures, from the workloads' own logs, how long a lock stands idle between Jobs.
@@ -58,7 +59,10 @@ func idleOnKind(ctx context.Context, s settings) (_ *figures.Report, err error) 
 	if k.Cluster, err = kindenv.Up(ctx, kindenv.BenchCluster); err != nil {
 		return nil, err
 	}
-	config, err := clientcmd.BuildConfigFromFlags("", k.Kubectl.Kubeconfig)
+	if k.kubeconfig, err = os.ReadFile(k.Kubectl.Kubeconfig); err != nil {
+		return nil, err
+	}
+	config, err := clientcmd.RESTConfigFromKubeConfig(k.kubeconfig)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +75,7 @@ func idleOnKind(ctx context.Context, s settings) (_ *figures.Report, err error) 
 
 	ours, floor := k.dblock(), k.watcher("the floor: a bare watcher, on containers terminated", false)
 	ways := []*way{ours, floor, k.watcher("a bare watcher, on phase Succeeded", true), k.lease()}
-	rounds, tasks := s.size(3), s.size(16)
+	rounds, tasks := s.size(2), s.size(16)
 	for round := range rounds {
 		lengths := taskLengths(tasks, uint64(round))
 		for i, w := range ways {

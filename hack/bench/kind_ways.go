@@ -33,7 +33,7 @@ func (k *kindRig) dblock() *way {
 
 func (k *kindRig) watcher(name string, onPhase bool) *way {
 	return &way{name: name, task: gatedTask(bareKey), prepare: func(_ context.Context, namespace string) (func() error, error) {
-		return bare{Kubeconfig: k.Kubectl.Kubeconfig, Namespace: namespace, OnPhase: onPhase}.start(k.out)
+		return bare{Kubeconfig: k.kubeconfig, Namespace: namespace, OnPhase: onPhase}.start(k.out)
 	}}
 }
 

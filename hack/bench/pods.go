@@ -119,8 +119,3 @@ func (t turn) report(ctx context.Context, status string) error {
 	_, err := t.in.api.CoreV1().Pods(t.namespace).Patch(ctx, t.name, types.StrategicMergePatchType, []byte(status), metav1.PatchOptions{}, "status")
 	return err
 }
-
-func (t turn) delete(ctx context.Context) error {
-	t.in.ownWrites.Add(1)
-	return t.in.api.CoreV1().Pods(t.namespace).Delete(ctx, t.name, metav1.DeleteOptions{})
-}

@@ -5,6 +5,8 @@ import (
 	"log"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"dblock.dev/dblock/hack/bench/figures"
 )
 
@@ -14,7 +16,7 @@ func soak(ctx context.Context, r *rig) (*figures.Report, error) {
 		stages = 5
 		size   = `select sum(pg_total_relation_size(oid))::bigint from pg_class where relnamespace = 'dblock'::regnamespace and relkind = 'r'`
 	)
-	locks, each := r.size(50), r.size(100000/stages)
+	locks, each := r.size(16), r.size(100000/stages)
 	a, err := r.dblockArena(ctx, "soak", locks, r.cluster)
 	if err != nil {
 		return nil, err
@@ -29,13 +31,14 @@ func soak(ctx context.Context, r *rig) (*figures.Report, error) {
 	var peaks, sizes []figures.Bytes
 	for stage := 1; stage <= stages; stage++ {
 		start := time.Now()
-		err := inParallel(ctx, each, 16, func(ctx context.Context, _ int) error {
-			t, err := a.serve(ctx)
+		err := inParallel(ctx, each, locks, func(ctx context.Context, _ int) error {
+			// Deleting a pod that has no node is the cheapest proof of stop.
+			t, err := a.next(ctx)
 			if err == nil {
 				err = a.enqueue(ctx, t.queue)
 			}
 			if err == nil {
-				err = t.delete(ctx)
+				err = a.delete(ctx, t)
 			}
 			return err
 		})
@@ -57,6 +60,14 @@ func soak(ctx context.Context, r *rig) (*figures.Report, error) {
 		peaks, sizes = append(peaks, used.peak), append(sizes, figures.Bytes(bytes))
 		report.Row(figures.Count(stage*each), used.peak.String(), figures.Bytes(bytes).String(), took.String())
 		log.Print(report.Table[stage])
+	}
+	// A deleted pod that stayed would be a leak too.
+	err = await(ctx, "the deleted pods are gone", func(ctx context.Context) (bool, error) {
+		pods, err := r.cluster.api.CoreV1().Pods(a.namespace).List(ctx, metav1.ListOptions{})
+		return err == nil && len(pods.Items) == 2*locks, err
+	})
+	if err != nil {
+		return nil, err
 	}
 	a.controller.saveProfile(ctx, "soak-heap", "heap?gc=1")
 	// The first stage may be over before autovacuum's cycle and the controller's expiring records have filled.

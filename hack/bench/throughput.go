@@ -9,81 +9,95 @@ import (
 	"dblock.dev/dblock/hack/bench/figures"
 )
 
-// throughput counts grants a second over many locks whose holders end at once.
-func throughput(ctx context.Context, r *rig) (*figures.Report, error) {
-	locks, deep, rounds := r.size(500), r.size(6), r.size(3)
-	floor, err := r.bareArena(ctx, "bare", "")
-	if err != nil {
+// rates are one ungater's grants a second, in each round.
+type rates struct {
+	*arena
+	// free is for pods that find their lock free, and busy for queues.
+	free, busy []float64
+	// writes are those of the busy part, with any that came later.
+	writes int
+}
+
+// throughput counts grants a second over many locks.
+func throughput(ctx context.Context, r *rig) (_ *figures.Report, err error) {
+	locks, deep, rounds := r.size(500), r.size(3), r.size(3)
+	var floor, ours rates
+	if floor.arena, err = r.bareArena(ctx, "bare", ""); err != nil {
 		return nil, err
 	}
-	ours, err := r.dblockArena(ctx, "dblock", locks, r.cluster)
-	if err != nil {
+	if ours.arena, err = r.dblockArena(ctx, "dblock", locks, r.cluster); err != nil {
 		return nil, err
 	}
-	rates, writes := map[*arena][]float64{}, map[*arena]int{}
+	if _, err := r.cluster.settle(ctx); err != nil {
+		return nil, err
+	}
 	for round := range rounds {
 		log.Printf("Round %d of %d", round+1, rounds)
-		for _, a := range []*arena{floor, ours} {
-			took, written, err := drain(ctx, a, locks, deep)
-			if err != nil {
+		for _, ungater := range []*rates{&floor, &ours} {
+			if err := ungater.round(ctx, locks, deep); err != nil {
 				return nil, err
 			}
-			rates[a] = append(rates[a], float64(locks*deep)/took.Seconds())
-			writes[a] += written
 		}
 	}
 
 	var report figures.Report
-	report.Row(fmt.Sprintf("%d locks, %d rounds of %s grants", locks, rounds, figures.Count(locks*deep)), "grants a second, median", "range", "API writes for each")
-	row := func(name string, a *arena) {
-		report.Row(name, fmt.Sprintf("%.0f", figures.Median(rates[a])),
-			fmt.Sprintf("%.0f to %.0f", figures.Percentile(rates[a], 0), figures.Percentile(rates[a], 100)),
-			fmt.Sprintf("%.2f", figures.Ratio(writes[a], locks*deep*rounds)))
+	report.Row(fmt.Sprintf("grants a second on %d locks, median of %d (range)", locks, rounds), "free locks", "queues", "API writes for each, in queues")
+	spread := func(sample []float64) string {
+		return fmt.Sprintf("%.0f (%.0f to %.0f)", figures.Median(sample), figures.Percentile(sample, 0), figures.Percentile(sample, 100))
+	}
+	row := func(name string, r rates) {
+		report.Row(name, spread(r.free), spread(r.busy), fmt.Sprintf("%.2f", figures.Ratio(r.writes, locks*deep*rounds)))
 	}
 	row("a bare ungater, with no database", floor)
 	row("dblock", ours)
-	report.AtLeast("rate, to the bare one", figures.Median(rates[ours])/figures.Median(rates[floor]), 0.5, "×")
+	report.AtLeast("free locks, to the bare rate", figures.Median(ours.free)/figures.Median(floor.free), 0.5, "×")
+	report.AtLeast("queues, to the bare rate", figures.Median(ours.busy)/figures.Median(floor.busy), 0.5, "×")
 	return &report, nil
 }
 
-// drain queues so many waiters behind a holder of each lock, and times them
-// through until the last finalizer is gone. It counts the writes, later ones too.
-func drain(ctx context.Context, a *arena, locks, deep int) (time.Duration, int, error) {
-	pods, in := locks*(deep+1), a.clusters[0]
-	if err := inParallel(ctx, pods, 8, func(ctx context.Context, n int) error { return a.enqueue(ctx, lockName(n%locks)) }); err != nil {
-		return 0, 0, err
+// round times a new pod on each lock until all are let in. It then queues so many
+// behind each, and times those through until the last finalizer is gone.
+func (r *rates) round(ctx context.Context, locks, deep int) error {
+	enqueue := func(ctx context.Context, n int) error { return r.enqueue(ctx, lockName(n%locks)) }
+	in, start := r.clusters[0], time.Now()
+	if err := inParallel(ctx, locks, 32, enqueue); err != nil {
+		return err
+	}
+	holders := make([]turn, locks)
+	for i := range holders {
+		var err error
+		if holders[i], err = r.next(ctx); err != nil {
+			return err
+		}
+	}
+	r.free = append(r.free, float64(locks)/time.Since(start).Seconds())
+	for _, holder := range holders {
+		r.turns <- holder
+	}
+
+	if err := inParallel(ctx, locks*deep, 32, enqueue); err != nil {
+		return err
 	}
 	before, err := in.settle(ctx)
 	if err != nil {
-		return 0, 0, err
+		return err
 	}
-	if a.controller != nil {
-		go a.controller.saveCPUProfile(ctx, "throughput", 8*time.Second)
+	if r.controller != nil {
+		go r.controller.saveCPUProfile(ctx, "throughput", 20*time.Second)
 	}
-	start := time.Now()
-	err = inParallel(ctx, pods, 32, func(ctx context.Context, _ int) error {
-		_, err := a.serve(ctx)
+	start = time.Now()
+	err = inParallel(ctx, locks*(deep+1), 32, func(ctx context.Context, _ int) error {
+		_, err := r.serve(ctx)
 		return err
 	})
 	if err == nil {
-		err = a.awaitLetGo(ctx)
+		err = r.awaitLetGo(ctx)
 	}
 	if err != nil {
-		return 0, 0, err
+		return err
 	}
-	took := time.Since(start)
+	r.busy = append(r.busy, float64(locks*deep)/time.Since(start).Seconds())
 	after, err := in.settle(ctx)
-	return took, after - before, err
-}
-
-// serve takes the next pod whose gate opens through the least that a pod can do.
-func (a *arena) serve(ctx context.Context) (turn, error) {
-	t, err := a.next(ctx)
-	if err == nil {
-		err = t.bind(ctx)
-	}
-	if err == nil {
-		err = a.finish(ctx, t, statusSucceeded)
-	}
-	return t, err
+	r.writes += after - before
+	return err
 }

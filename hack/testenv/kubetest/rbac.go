@@ -38,6 +38,9 @@ func (c *Cluster) installRBAC(ctx context.Context) error {
 	return err
 }
 
+// ControllerKubeconfig returns a kubeconfig with the controller's identity and rights.
+func (c *Cluster) ControllerKubeconfig() []byte { return c.controllerConfig }
+
 // writeControllerKubeconfig writes the kubeconfig of a controller that is
 // installed in namespace, and gives it the rights that it has in SystemNamespace.
 func (c *Cluster) writeControllerKubeconfig(ctx context.Context, path, namespace string, link *relay.Link) error {
