@@ -177,12 +177,13 @@ func (c *controller) InUse(ctx context.Context, db database.Ref) bool {
 func (c *controller) StateChanged(ctx context.Context, db database.Ref, state database.State) {
 	if state.Member != nil {
 		for _, row := range state.Member.Rows() {
-			if len(row.Pods) > 0 {
+			switch {
+			case len(row.Pods) > 0:
 				// Any of its pods that has stopped makes it urgent, below.
 				c.enqueue(row.Claim.Ref, background)
-			} else if row.Granted() {
+			case row.Granted():
 				c.Wake(row.Claim.Ref)
-			} else {
+			default:
 				c.claims.Add(row.Claim.Ref)
 			}
 		}

@@ -121,7 +121,7 @@ func (d *database) awaitCount(ctx context.Context, want int, sql string) error {
 }
 
 // writes counts the write requests that the API server has had from anyone but
-// the suite. Of Leases, it leaves out all.
+// the suite, Leases apart.
 func (c *cluster) writes(ctx context.Context) (int, error) {
 	text, err := c.api.CoreV1().RESTClient().Get().AbsPath("/metrics").SetHeader("Accept", "text/plain").DoRaw(ctx)
 	if err != nil {
@@ -142,12 +142,12 @@ func (c *cluster) writes(ctx context.Context) (int, error) {
 	return total - int(c.ownWrites.Load()), err
 }
 
-// settle waits until no write has come for longer than the controller ever puts
-// one off, and returns the count.
+// settle waits until no write has come for longer than a lock's status is paced,
+// and returns the count.
 func (c *cluster) settle(ctx context.Context) (int, error) {
 	last := -1
-	err := wait.PollUntilContextTimeout(ctx, 2500*time.Millisecond, 3*patience, true, func(ctx context.Context) (bool, error) {
-		before, err := last, error(nil)
+	err := wait.PollUntilContextTimeout(ctx, 2500*time.Millisecond, 3*patience, true, func(ctx context.Context) (_ bool, err error) {
+		before := last
 		last, err = c.writes(ctx)
 		return last == before, err
 	})

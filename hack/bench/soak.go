@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"log"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -27,10 +26,9 @@ func soak(ctx context.Context, r *rig) (*figures.Report, error) {
 	}
 
 	var report figures.Report
-	report.Row("grants", "peak memory", "ledger after `VACUUM`", "time for these")
+	report.Row("grants", "peak memory", "ledger after `VACUUM`")
 	var peaks, sizes []figures.Bytes
 	for stage := 1; stage <= stages; stage++ {
-		start := time.Now()
 		err := inParallel(ctx, each, locks, func(ctx context.Context, _ int) error {
 			// Deleting a pod that has no node is the cheapest proof of stop.
 			t, err := a.next(ctx)
@@ -45,7 +43,6 @@ func soak(ctx context.Context, r *rig) (*figures.Report, error) {
 		if err != nil {
 			return nil, err
 		}
-		took := time.Since(start).Round(time.Second)
 		if _, err := a.database.admin.Exec(ctx, "vacuum"); err != nil {
 			return nil, err
 		}
@@ -58,7 +55,7 @@ func soak(ctx context.Context, r *rig) (*figures.Report, error) {
 			return nil, err
 		}
 		peaks, sizes = append(peaks, used.peak), append(sizes, figures.Bytes(bytes))
-		report.Row(figures.Count(stage*each), used.peak.String(), figures.Bytes(bytes).String(), took.String())
+		report.Row(figures.Count(stage*each), used.peak.String(), figures.Bytes(bytes).String())
 		log.Print(report.Table[stage])
 	}
 	// A deleted pod that stayed would be a leak too.

@@ -54,23 +54,29 @@ func (e *env) newLink() *relay.Link {
 	return link
 }
 
-func TestUngatingPatchThatArrivesAfterItsReleaseIsVoid(t *testing.T) {
-	t.Parallel()
-	e := newEnv(t)
+// startControllerCatching starts a controller, and stops its first request that
+// has this end to its path and this text in its body. It yields nil if none comes.
+func (e *env) startControllerCatching(path, body string) <-chan *relay.Held {
 	link := e.newLink()
-	ctx, cancel := context.WithTimeout(t.Context(), 3*patience)
-	defer cancel()
+	ctx, cancel := context.WithTimeout(e.Context(), 3*patience)
+	e.Cleanup(cancel)
 	caught := make(chan *relay.Held, 1)
 	go func() {
-		patch, _ := relay.Catch(ctx, func(m relay.Message) bool {
-			return m.Traffic == relay.Request && strings.HasSuffix(m.Path, "/pods/delayed") && bytes.Contains(m.Body, []byte("schedulingGates"))
+		request, _ := relay.Catch(ctx, func(m relay.Message) bool {
+			return m.Traffic == relay.Request && strings.HasSuffix(m.Path, path) && bytes.Contains(m.Body, []byte(body))
 		}, link)
-		caught <- patch
+		caught <- request
 	}()
 	opts := e.controllerOptions()
 	opts.Link = link
 	e.startController(opts)
+	return caught
+}
 
+func TestUngatingPatchThatArrivesAfterItsReleaseIsVoid(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	caught := e.startControllerCatching("/pods/delayed", "schedulingGates")
 	e.create(newLock(orders), newJob("holder", orders))
 	run := e.awaitStart("job/holder")
 	// The pod will have the same condition when it waits again, so only a deliberate write changes it.

@@ -1,35 +1,18 @@
 package integration
 
 import (
-	"bytes"
-	"context"
 	"fmt"
-	"strings"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
 
 	"dblock.dev/dblock/api/v1alpha1"
-	"dblock.dev/dblock/hack/testenv/relay"
 )
 
 func TestHungConditionHoldsUpNothingAndCannotLandLate(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
-	link := e.newLink()
-	ctx, cancel := context.WithTimeout(t.Context(), 3*patience)
-	defer cancel()
-	caught := make(chan *relay.Held, 1)
-	go func() {
-		patch, _ := relay.Catch(ctx, func(m relay.Message) bool {
-			return m.Traffic == relay.Request && strings.HasSuffix(m.Path, "/pods/first/status") && bytes.Contains(m.Body, []byte(`"reason":"Acquired"`))
-		}, link)
-		caught <- patch
-	}()
-	opts := e.controllerOptions()
-	opts.Link = link
-	e.startController(opts)
-
+	caught := e.startControllerCatching("/pods/first/status", `"reason":"Acquired"`)
 	e.create(newLock(orders), newPod("first", orders))
 	run := e.awaitStart("pod/first")
 	patch := <-caught

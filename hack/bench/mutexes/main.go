@@ -87,7 +87,7 @@ func compare(ctx context.Context, libraries []library, contenders, rounds int) (
 	rates := make([][]float64, len(libraries))
 	for range rounds {
 		for i, l := range libraries {
-			// The first fifth opens connections and warms caches.
+			// A short first spell opens connections and warms caches.
 			_, err := contend(ctx, clients[i], spell/4)
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", l.name, err)
