@@ -27,7 +27,7 @@ func (m *Member) Acquire(ctx context.Context, claim Claim, pods []Pod) (Verdict,
 
 func (m *Member) acquire(ctx context.Context, claim Claim, pods []Pod) (Verdict, error) {
 	const sql = "select dblock.acquire($1, $2, $3, $4)"
-	// A waiter that was just woken by a release almost always is, so it skips asking.
+	// A waiter that a release has just woken is almost always next, so it skips asking.
 	// The grant checks for itself, and the locks go back if it says no.
 	if m.rows.takeCall(claim) && m.rows.attempts[claim.Ref] == nil && m.hasRoom(claim) && m.tryLock(ctx, claim) == nil {
 		return m.change(ctx, claim.Ref, sql, m.id, claim, pods, true)
