@@ -85,7 +85,7 @@ func (r *rig) bareArena(ctx context.Context, namespace, databaseURL string) (*ar
 	// As an administrator it would skip authorization and the API server's fair queueing.
 	stop, err := bare{Kubeconfig: r.cluster.ControllerKubeconfig(), Namespace: namespace, DatabaseURL: databaseURL}.start(r.out)
 	if err == nil {
-		r.closers = append(r.closers, stop)
+		r.closers.Add(stop)
 	}
 	return a, err
 }

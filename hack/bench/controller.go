@@ -44,7 +44,7 @@ func (r *rig) addController(ctx context.Context, in *cluster, db *database, opti
 	if c.Controller, err = in.NewController(ctx, options); err != nil {
 		return nil, err
 	}
-	r.closers = append(r.closers, c.Close)
+	r.closers.Add(c.Close)
 	return c, await(ctx, "the controller has joined", func(ctx context.Context) (bool, error) {
 		n, err := db.count(ctx, listeners)
 		return n > before, err
@@ -56,7 +56,7 @@ func (r *rig) reservePort() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	r.closers = append(r.closers, func() error { port.Release(); return nil })
+	r.closers.Add(func() error { port.Release(); return nil })
 	return port.Addr(), nil
 }
 

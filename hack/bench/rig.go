@@ -21,6 +21,7 @@ import (
 	"dblock.dev/dblock/hack/bench/figures"
 	"dblock.dev/dblock/hack/testenv/kubetest"
 	"dblock.dev/dblock/hack/testenv/pgtest"
+	"dblock.dev/dblock/hack/testenv/proc"
 )
 
 // patience bounds every wait. It only has to tell a hang from slow progress.
@@ -32,8 +33,7 @@ type rig struct {
 	settings
 	postgres *pgtest.Server
 	cluster  *cluster
-	// closers undo the set-up, last first.
-	closers []func() error
+	closers  proc.Closers
 }
 
 type cluster struct {
@@ -49,9 +49,7 @@ func onRig(run func(context.Context, *rig) (*figures.Report, error)) func(contex
 		ctx, cancel := context.WithCancel(ctx)
 		defer func() {
 			cancel()
-			for _, closer := range slices.Backward(r.closers) {
-				err = errors.Join(err, closer())
-			}
+			err = errors.Join(err, r.closers.Close())
 		}()
 		// Commits reach the disk, as in production. One namespace may hold a quarter of the lock table.
 		r.postgres, err = pgtest.New(pgtest.Options{Settings: map[string]string{
@@ -60,7 +58,7 @@ func onRig(run func(context.Context, *rig) (*figures.Report, error)) func(contex
 		if err != nil {
 			return nil, err
 		}
-		r.closers = append(r.closers, r.postgres.Close)
+		r.closers.Add(r.postgres.Close)
 		if r.cluster, err = r.addCluster(ctx); err != nil {
 			return nil, err
 		}
@@ -73,7 +71,7 @@ func (r *rig) addCluster(ctx context.Context) (*cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.closers = append(r.closers, started.Close)
+	r.closers.Add(started.Close)
 	if r.cluster != nil {
 		started.ShareBuild(r.cluster.Cluster)
 	}
@@ -103,7 +101,7 @@ func (r *rig) addDatabase(ctx context.Context) (*database, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.closers = append(r.closers, func() error { return admin.Close(context.WithoutCancel(ctx)) })
+	r.closers.Add(func() error { return admin.Close(context.WithoutCancel(ctx)) })
 	return &database{Database: created, admin: admin}, nil
 }
 

@@ -9,9 +9,10 @@ import (
 	"dblock.dev/dblock/hack/bench/figures"
 )
 
-// rates are one ungater's grants a second, in each round.
-type rates struct {
+// ungater is dblock or the baseline, with its grants a second in each round.
+type ungater struct {
 	*arena
+	locks int
 	// free is for pods that find their lock free, and busy for queues.
 	free, busy []float64
 	// writes are those of the busy part, with any that came later.
@@ -20,84 +21,103 @@ type rates struct {
 
 // throughput counts grants a second over many locks.
 func throughput(ctx context.Context, r *rig) (_ *figures.Report, err error) {
-	locks, deep, rounds := r.size(500), r.size(3), r.size(3)
-	var floor, ours rates
+	// A round of free locks is short, so it takes more of them to even out the noise.
+	locks, deep, freeRounds, busyRounds := r.size(500), r.size(3), r.size(9), r.size(3)
+	floor, ours := &ungater{locks: locks}, &ungater{locks: locks}
 	if floor.arena, err = r.bareArena(ctx, "bare", ""); err != nil {
 		return nil, err
 	}
 	if ours.arena, err = r.dblockArena(ctx, "dblock", locks, r.cluster); err != nil {
 		return nil, err
 	}
-	if _, err := r.cluster.settle(ctx); err != nil {
-		return nil, err
-	}
-	for round := range rounds {
-		log.Printf("Round %d of %d", round+1, rounds)
-		for _, ungater := range []*rates{&floor, &ours} {
-			if err := ungater.round(ctx, locks, deep); err != nil {
+	for round := range freeRounds + busyRounds {
+		log.Printf("Round %d of %d", round+1, freeRounds+busyRounds)
+		for _, u := range []*ungater{floor, ours} {
+			if round < freeRounds {
+				err = u.timeFreeLocks(ctx)
+			} else {
+				err = u.timeQueues(ctx, deep)
+			}
+			if err != nil {
 				return nil, err
 			}
 		}
 	}
 
 	var report figures.Report
-	report.Row(fmt.Sprintf("grants a second on %d locks, median of %d (range)", locks, rounds), "free locks", "queues", "API writes for each, in queues")
+	report.Row(fmt.Sprintf("grants a second on %d locks, median (range)", locks),
+		fmt.Sprintf("free locks, %d rounds", freeRounds), fmt.Sprintf("queues, %d rounds", busyRounds), "API writes for each, in queues")
 	spread := func(sample []float64) string {
 		return fmt.Sprintf("%.0f (%.0f to %.0f)", figures.Median(sample), figures.Percentile(sample, 0), figures.Percentile(sample, 100))
 	}
-	row := func(name string, r rates) {
-		report.Row(name, spread(r.free), spread(r.busy), fmt.Sprintf("%.2f", figures.Ratio(r.writes, locks*deep*rounds)))
+	row := func(name string, u *ungater) {
+		report.Row(name, spread(u.free), spread(u.busy), fmt.Sprintf("%.2f", figures.Ratio(u.writes, locks*deep*busyRounds)))
 	}
 	row("a bare ungater, with no database", floor)
 	row("dblock", ours)
-	report.AtLeast("free locks, to the bare rate", figures.Median(ours.free)/figures.Median(floor.free), 0.5, "×")
-	report.AtLeast("queues, to the bare rate", figures.Median(ours.busy)/figures.Median(floor.busy), 0.5, "×")
+	report.AtLeast("free locks, to the bare rate", figures.MedianRatio(ours.free, floor.free), 0.5, "×")
+	report.AtLeast("queues, to the bare rate", figures.MedianRatio(ours.busy, floor.busy), 0.5, "×")
 	return &report, nil
 }
 
-// round times a new pod on each lock until all are let in. It then queues so many
-// behind each, and times those through until the last finalizer is gone.
-func (r *rates) round(ctx context.Context, locks, deep int) error {
-	enqueue := func(ctx context.Context, n int) error { return r.enqueue(ctx, lockName(n%locks)) }
-	in, start := r.clusters[0], time.Now()
-	if err := inParallel(ctx, locks, 32, enqueue); err != nil {
+// timeFreeLocks times a new pod on each lock until all are let in.
+func (u *ungater) timeFreeLocks(ctx context.Context) (err error) {
+	if _, err := u.clusters[0].settle(ctx); err != nil {
 		return err
 	}
-	holders := make([]turn, locks)
+	start := time.Now()
+	if err := u.fill(ctx, u.locks); err != nil {
+		return err
+	}
+	holders := make([]turn, u.locks)
 	for i := range holders {
-		var err error
-		if holders[i], err = r.next(ctx); err != nil {
+		if holders[i], err = u.next(ctx); err != nil {
 			return err
 		}
 	}
-	r.free = append(r.free, float64(locks)/time.Since(start).Seconds())
+	u.free = append(u.free, float64(u.locks)/time.Since(start).Seconds())
 	for _, holder := range holders {
-		r.turns <- holder
+		u.turns <- holder
 	}
+	return u.drain(ctx, u.locks)
+}
 
-	if err := inParallel(ctx, locks*deep, 32, enqueue); err != nil {
+// timeQueues puts so many waiters behind a holder on each lock, and times them all through.
+func (u *ungater) timeQueues(ctx context.Context, deep int) error {
+	in, pods := u.clusters[0], u.locks*(deep+1)
+	if err := u.fill(ctx, pods); err != nil {
 		return err
 	}
 	before, err := in.settle(ctx)
 	if err != nil {
 		return err
 	}
-	if r.controller != nil {
-		go r.controller.saveCPUProfile(ctx, "throughput", 20*time.Second)
+	if u.controller != nil {
+		go u.controller.saveCPUProfile(ctx, "throughput", 20*time.Second)
 	}
-	start = time.Now()
-	err = inParallel(ctx, locks*(deep+1), 32, func(ctx context.Context, _ int) error {
-		_, err := r.serve(ctx)
+	start := time.Now()
+	if err := u.drain(ctx, pods); err != nil {
+		return err
+	}
+	u.busy = append(u.busy, float64(u.locks*deep)/time.Since(start).Seconds())
+	after, err := in.settle(ctx)
+	u.writes += after - before
+	return err
+}
+
+// fill spreads new pods over the locks.
+func (u *ungater) fill(ctx context.Context, pods int) error {
+	return inParallel(ctx, pods, 32, func(ctx context.Context, n int) error { return u.enqueue(ctx, lockName(n%u.locks)) })
+}
+
+// drain serves pods as they are let in, and waits until the last finalizer is gone.
+func (u *ungater) drain(ctx context.Context, pods int) error {
+	err := inParallel(ctx, pods, 32, func(ctx context.Context, _ int) error {
+		_, err := u.serve(ctx)
 		return err
 	})
-	if err == nil {
-		err = r.awaitLetGo(ctx)
-	}
 	if err != nil {
 		return err
 	}
-	r.busy = append(r.busy, float64(locks*deep)/time.Since(start).Seconds())
-	after, err := in.settle(ctx)
-	r.writes += after - before
-	return err
+	return u.awaitLetGo(ctx)
 }

@@ -42,3 +42,10 @@ func TestSpliceReplacesOneBlock(t *testing.T) {
 		t.Error("a missing block gave no error")
 	}
 }
+
+func TestRatiosAreTakenRoundByRound(t *testing.T) {
+	// The medians' own ratio would be 30 to 40.
+	if got := MedianRatio([]float64{10, 30, 50}, []float64{20, 40, 100}); got != 0.5 {
+		t.Errorf("got %v, want 0.5", got)
+	}
+}

@@ -21,6 +21,16 @@ func Median[T cmp.Ordered](sample []T) T { return Percentile(sample, 50) }
 // Ratio divides two measurements.
 func Ratio[T ~int | ~int64 | ~float64](a, b T) float64 { return float64(a) / float64(b) }
 
+// MedianRatio divides two samples round by round, since rounds that ran back to
+// back had the same machine, and returns the median.
+func MedianRatio(a, b []float64) float64 {
+	ratios := make([]float64, len(a))
+	for round := range ratios {
+		ratios[round] = a[round] / b[round]
+	}
+	return Median(ratios)
+}
+
 // Millis formats a duration in milliseconds.
 func Millis(d time.Duration) string { return fmt.Sprintf("%.2f ms", d.Seconds()*1000) }
 

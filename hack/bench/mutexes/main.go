@@ -40,7 +40,7 @@ func measure(ctx context.Context, rounds int) (_ *figures.Report, err error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, servers.close()) }()
+	defer func() { err = errors.Join(err, servers.closers.Close()) }()
 
 	libraries := []library{{"pgx, calling `pg_advisory_lock`", servers.raw}, {"pglock", servers.pglock}, {"etcd's `concurrency.Mutex`", servers.etcd}}
 	report := &figures.Report{Table: [][]string{{fmt.Sprintf("locks and unlocks a second, median of %d", rounds)}}}
@@ -60,12 +60,7 @@ func measure(ctx context.Context, rounds int) (_ *figures.Report, err error) {
 		for i := range libraries {
 			report.Table[i+1] = append(report.Table[i+1], figures.Count(int(figures.Median(rates[i]))))
 		}
-		// Spells that ran back to back had the same machine.
-		ratios := make([]float64, rounds)
-		for round := range ratios {
-			ratios[round] = rates[1][round] / rates[0][round]
-		}
-		report.AtLeast("pglock to pgx, "+heading, figures.Median(ratios), 0.9, "×")
+		report.AtLeast("pglock to pgx, "+heading, figures.MedianRatio(rates[1], rates[0]), 0.9, "×")
 	}
 	return report, nil
 }

@@ -6,7 +6,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"slices"
 	"syscall"
 
 	"dblock.dev/dblock/hack/testenv/pgtest"
@@ -17,14 +16,13 @@ import (
 // servers are one PostgreSQL and one etcd, on loopback, both writing to disk.
 type servers struct {
 	postgresURL, etcdURL string
-	// closers undo the set-up, last first.
-	closers []func() error
+	closers              proc.Closers
 }
 
 func startServers(ctx context.Context) (*servers, error) {
 	s := &servers{}
 	if err := errors.Join(s.startPostgres(ctx), s.startEtcd()); err != nil {
-		return nil, errors.Join(err, s.close())
+		return nil, errors.Join(err, s.closers.Close())
 	}
 	return s, nil
 }
@@ -34,7 +32,7 @@ func (s *servers) startPostgres(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.closers = append(s.closers, server.Close)
+	s.closers.Add(server.Close)
 	db, err := server.CreateDatabase(ctx)
 	s.postgresURL = db.URL()
 	return err
@@ -49,12 +47,12 @@ func (s *servers) startEtcd() error {
 	if err != nil {
 		return err
 	}
-	s.closers = append(s.closers, func() error { return os.RemoveAll(dir) })
+	s.closers.Add(func() error { return os.RemoveAll(dir) })
 	port, err := proc.ReservePort()
 	if err != nil {
 		return err
 	}
-	s.closers = append(s.closers, func() error { port.Release(); return nil })
+	s.closers.Add(func() error { port.Release(); return nil })
 	s.etcdURL = "http://" + port.Addr()
 	server, err := proc.Start(proc.Spec{Path: program, Log: filepath.Join(dir, "log"), Args: []string{
 		"--data-dir=" + filepath.Join(dir, "data"), "--listen-peer-urls=http://127.0.0.1:0",
@@ -63,7 +61,7 @@ func (s *servers) startEtcd() error {
 	if err != nil {
 		return err
 	}
-	s.closers = append(s.closers, func() error { return server.Stop(syscall.SIGKILL) })
+	s.closers.Add(func() error { return server.Stop(syscall.SIGKILL) })
 	return server.Await(func(ctx context.Context) error {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", port.Addr())
 		if err != nil {
@@ -71,11 +69,4 @@ func (s *servers) startEtcd() error {
 		}
 		return conn.Close()
 	})
-}
-
-func (s *servers) close() (err error) {
-	for _, closer := range slices.Backward(s.closers) {
-		err = errors.Join(err, closer())
-	}
-	return err
 }

@@ -13,7 +13,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -60,8 +59,7 @@ type Cluster struct {
 	restarting       atomic.Bool
 	controllerConfig []byte
 	controllerBinary func() (string, error)
-	// closers undo the set-up, last first.
-	closers []func() error
+	closers proc.Closers
 }
 
 // New starts a cluster, from anywhere in a checkout. The caller must Close it.
@@ -79,7 +77,7 @@ func New(ctx context.Context, opts Options) (*Cluster, error) {
 	}
 	c := &Cluster{root: strings.TrimSpace(string(root)), dir: dir, Kubeconfig: filepath.Join(dir, "kubeconfig")}
 	c.controllerBinary = sync.OnceValues(c.buildController)
-	c.closers = append(c.closers, func() error { return os.RemoveAll(dir) })
+	c.closers.Add(func() error { return os.RemoveAll(dir) })
 	if err := c.start(ctx, opts); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
@@ -106,7 +104,7 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 	if c.Kubelet, err = StartKubelet(ctx, c.Config, "node-1"); err != nil {
 		return fmt.Errorf("starting the kubelet: %w", err)
 	}
-	c.closers = append(c.closers, c.Kubelet.Close)
+	c.closers.Add(c.Kubelet.Close)
 	return nil
 }
 
@@ -115,12 +113,12 @@ func (c *Cluster) startAPIServer(opts Options) error {
 	if err != nil {
 		return err
 	}
-	c.closers = append(c.closers, logFile.Close)
+	c.closers.Add(logFile.Close)
 	tether, err := proc.NewTether(c.dir)
 	if err != nil {
 		return err
 	}
-	c.closers = append(c.closers, tether.Close)
+	c.closers.Add(tether.Close)
 
 	etcd := &envtest.Etcd{DataDir: filepath.Join(c.dir, "etcd"), Out: logFile, Err: logFile}
 	server := &envtest.APIServer{CertDir: c.dir, Out: logFile, Err: logFile}
@@ -134,12 +132,12 @@ func (c *Cluster) startAPIServer(opts Options) error {
 	if err := c.tetherAPIServer(server); err != nil {
 		return err
 	}
-	c.closers = append(c.closers, func() error { return c.apiTether.Close() })
+	c.closers.Add(func() error { return c.apiTether.Close() })
 	port, err := proc.ReservePort()
 	if err != nil {
 		return err
 	}
-	c.closers = append(c.closers, func() error { port.Release(); return nil })
+	c.closers.Add(func() error { port.Release(); return nil })
 	server.Address, server.Port = "127.0.0.1", port.Number()
 	// By default the server advertises the default route's address, and fails without one.
 	server.Configure().Set("advertise-address", "127.0.0.1").Set("endpoint-reconciler-type", "none")
@@ -156,7 +154,7 @@ func (c *Cluster) startAPIServer(opts Options) error {
 		ControlPlaneStartTimeout: proc.Patience,
 		ControlPlaneStopTimeout:  proc.Patience,
 	}
-	c.closers = append(c.closers, c.env.Stop)
+	c.closers.Add(c.env.Stop)
 	if c.Config, err = c.env.Start(); err != nil {
 		return fmt.Errorf("%w\n%s", err, proc.Tail(logFile.Name(), 20))
 	}
@@ -192,7 +190,7 @@ func (c *Cluster) startControllerManager() error {
 	if err != nil {
 		return err
 	}
-	c.closers = append(c.closers, func() error { return manager.Stop(syscall.SIGKILL) })
+	c.closers.Add(func() error { return manager.Stop(syscall.SIGKILL) })
 	return manager.Await(func(ctx context.Context) error {
 		return c.Client.Get(ctx, client.ObjectKey{Namespace: "default", Name: "default"}, &corev1.ServiceAccount{})
 	})
@@ -224,11 +222,4 @@ func (c *Cluster) Kubectl(ctx context.Context, stdin string, args ...string) (st
 }
 
 // Close stops the cluster and deletes its files. Close its Controllers first.
-func (c *Cluster) Close() error {
-	var errs []error
-	for _, closer := range slices.Backward(c.closers) {
-		errs = append(errs, closer())
-	}
-	c.closers = nil
-	return errors.Join(errs...)
-}
+func (c *Cluster) Close() error { return c.closers.Close() }
