@@ -55,8 +55,7 @@ func (l *link) takeEach(ctx context.Context, tickets []*ticket, won []bool) erro
 				continue
 			}
 			got[want] = false
-			call, args := want.call(tryLock)
-			batch.Queue(l.guarded(call), args...).QueryRow(func(row pgx.Row) error {
+			batch.Queue(l.guarded(tryLock, want), want.args()...).QueryRow(func(row pgx.Row) error {
 				var answer *bool
 				if err := row.Scan(&answer); err != nil {
 					return err

@@ -44,8 +44,9 @@ type link struct {
 	conn *pgx.Conn
 	// users counts the holders of each lock. The server's locks stack, so each
 	// is taken once, for its first user.
-	users    map[Want]int
-	lastUsed time.Time
+	users      map[Want]int
+	statements map[shape]string
+	lastUsed   time.Time
 	// overdue ends the link if a call gets no answer. It costs less than a context for each.
 	overdue *time.Timer
 }
@@ -63,13 +64,14 @@ func newLink(ctx context.Context, conn *pgx.Conn, main *link) (*link, error) {
 		return nil, fmt.Errorf("set up the session (it needs PostgreSQL 14 or later): %w", err)
 	}
 	l := &link{
-		gone:     make(chan struct{}),
-		pid:      pid,
-		spare:    main != nil,
-		turn:     make(chan struct{}, 1),
-		conn:     conn,
-		users:    map[Want]int{},
-		lastUsed: time.Now(),
+		gone:       make(chan struct{}),
+		pid:        pid,
+		spare:      main != nil,
+		turn:       make(chan struct{}, 1),
+		conn:       conn,
+		users:      map[Want]int{},
+		statements: map[shape]string{},
+		lastUsed:   time.Now(),
 	}
 	l.ctx, l.end = context.WithCancelCause(parent)
 	l.overdue = time.AfterFunc(replyTimeout, func() { l.lose(context.DeadlineExceeded) })

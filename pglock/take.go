@@ -56,17 +56,26 @@ func (l *link) drop(wants []Want) error {
 	return nil
 }
 
-// guarded returns a statement that makes a call, or selects null if the backend has changed.
-func (l *link) guarded(call string) string {
-	return "select case when pg_backend_pid() = " + l.pid + " then " + call + " end"
+// shape is all that a lock statement's text depends on.
+type shape struct {
+	function     string
+	pair, shared bool
+}
+
+// guarded returns a statement that calls a lock function, or selects null if the backend has changed.
+func (l *link) guarded(function string, want Want) string {
+	of := shape{function, want.Key.pair, want.Shared}
+	if l.statements[of] == "" {
+		l.statements[of] = "select case when pg_backend_pid() = " + l.pid + " then " + want.call(function) + " end"
+	}
+	return l.statements[of]
 }
 
 // ask calls a lock function, unless the backend has changed, and reports whether
 // it succeeded. pgx's handling of values and contexts would add a tenth to a
 // lock's cost, so it does without: keepAlive interrupts it if the link ends.
 func (l *link) ask(function string, want Want) (bool, error) {
-	call, _ := want.call(function)
-	sql := l.guarded(call)
+	sql := l.guarded(function, want)
 	statement, err := l.conn.Prepare(l.ctx, sql, sql)
 	if err != nil {
 		return false, err

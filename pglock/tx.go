@@ -40,10 +40,9 @@ func TryLockTx(ctx context.Context, tx pgx.Tx, key Key) error {
 }
 
 func lockTx(ctx context.Context, tx pgx.Tx, function string, want Want) error {
-	call, args := want.call(function)
 	// The waiting functions return void, which is never "false".
 	var standby, busy bool
-	err := tx.QueryRow(ctx, "select pg_is_in_recovery(), "+call+"::text = 'false'", args...).Scan(&standby, &busy)
+	err := tx.QueryRow(ctx, "select pg_is_in_recovery(), "+want.call(function)+"::text = 'false'", want.args()...).Scan(&standby, &busy)
 	switch {
 	case err != nil:
 		return fmt.Errorf("lock key %s: %w", want.Key, err)

@@ -32,10 +32,18 @@ func (w Want) function(name string) string {
 	return name
 }
 
-// call returns a call of that function, and the values of its parameters.
-func (w Want) call(name string) (string, []any) {
-	if class, id, ok := w.Key.Pair(); ok {
-		return w.function(name) + "($1::int, $2::int)", []any{class, id}
+// call returns a call of that function, whose parameters are the key.
+func (w Want) call(name string) string {
+	if w.Key.pair {
+		return w.function(name) + "($1::int, $2::int)"
 	}
-	return w.function(name) + "($1::bigint)", []any{w.Key.value}
+	return w.function(name) + "($1::bigint)"
+}
+
+// args returns the values of those parameters.
+func (w Want) args() []any {
+	if class, id, ok := w.Key.Pair(); ok {
+		return []any{class, id}
+	}
+	return []any{w.Key.value}
 }
