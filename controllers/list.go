@@ -24,7 +24,7 @@ const pageSize = 200
 // stream a list, an informer would otherwise hold every whole object at once.
 func newInformer(source toolscache.ListerWatcher, kind runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
 	if _, ok := kind.(*v1alpha1.DBLock); ok {
-		// These have little to trim, and come several times faster in one piece.
+		// These have little to trim, and come faster in one piece.
 		return toolscache.NewSharedIndexInformer(source, kind, resync, indexers)
 	}
 	whole := toolscache.ToListerWatcherWithContext(source)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+	corev1 "k8s.io/api/core/v1"
 
 	"dblock.dev/dblock/api/v1alpha1"
 )
@@ -20,6 +21,17 @@ const (
 	// background work is on a holder that runs on. A restart brings it for all of them.
 	background = -1
 )
+
+func priorityOf(pod *corev1.Pod) int {
+	switch {
+	case leads(pod) || hasFinalizer(pod) && (deleting(pod) || terminal(pod) || containersEnded(pod)):
+		return urgent
+	case hasFinalizer(pod):
+		return background
+	default:
+		return 0
+	}
+}
 
 const (
 	// aside is how long what follows a release waits, so that the next grant goes first.

@@ -55,12 +55,7 @@ func (c *controller) enqueue(ref ledger.Ref, priority int) {
 }
 
 func (c *controller) enqueuePod(pod *corev1.Pod) {
-	priority := 0
-	if leads(pod) || hasFinalizer(pod) && (deleting(pod) || terminal(pod) || containersEnded(pod)) {
-		priority = urgent
-	} else if hasFinalizer(pod) {
-		priority = background
-	}
+	priority := priorityOf(pod)
 	c.enqueue(claimOf(pod), priority)
 	c.enqueue(candidacyOf(pod), priority)
 }

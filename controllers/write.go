@@ -63,16 +63,17 @@ func (c *controller) updatePod(ctx context.Context, update *podUpdate) error {
 	}
 	patch := fmt.Appendf(nil, `{"metadata":{%s},"status":{"conditions":[%s]}}`, metadata, condition)
 	patched := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: update.namespace, Name: update.name}}
-	if err = c.client.Status().Patch(ctx, patched, client.RawPatch(types.StrategicMergePatchType, patch)); err == nil {
-		c.written.note(patched)
-	}
-	return client.IgnoreNotFound(err)
+	return c.notePatch(patched, c.client.Status().Patch(ctx, patched, client.RawPatch(types.StrategicMergePatchType, patch)))
 }
 
 func (c *controller) unfinalizePod(ctx context.Context, pod *corev1.Pod) error {
 	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q%s}}`, pod.UID, dropFinalizer)
 	patched := podNamed(pod)
-	err := c.client.Patch(ctx, patched, client.RawPatch(types.StrategicMergePatchType, patch))
+	return c.notePatch(patched, c.client.Patch(ctx, patched, client.RawPatch(types.StrategicMergePatchType, patch)))
+}
+
+// notePatch takes the outcome of a patch that a pod no longer needs once it is gone.
+func (c *controller) notePatch(patched *corev1.Pod, err error) error {
 	if err == nil {
 		c.written.note(patched)
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"dblock.dev/dblock/hack/testenv/pgtest"
 	"dblock.dev/dblock/hack/testenv/relay"
 	"dblock.dev/dblock/pglock"
 )
@@ -182,6 +183,26 @@ func TestTryLockEachTakesWholeSetsOnce(t *testing.T) {
 		t.Errorf("%d locks outlast their users", left)
 	}
 	mustUnlock(t, mustLock(t, session, exclusive(1), exclusive(4)))
+}
+
+func TestTryLockEachHoldsNothingAfterAnError(t *testing.T) {
+	t.Parallel()
+	server := pgtest.ForTest(t, pgtest.Options{Settings: map[string]string{"max_locks_per_transaction": "10", "max_connections": "12"}})
+	db := server.Database(t)
+	session := connect(t, db)
+	// Far more than that lock table has room for.
+	sets := make([][]pglock.Want, 50000)
+	for n := range sets {
+		sets[n] = []pglock.Want{exclusive(int64(n))}
+	}
+	if locks, err := session.TryLockEach(t.Context(), sets...); !errors.Is(err, pglock.ErrLost) || locks != nil {
+		t.Fatalf("got %d locks and %v, want none and ErrLost", len(locks), err)
+	}
+	if session.Context().Err() == nil {
+		t.Error("the session goes on")
+	}
+	session.Close()
+	await(t, db.Connect(t), "select count(*) = 0 from "+advisoryLocks)
 }
 
 func TestGivingUpLeavesOtherLocksAlone(t *testing.T) {

@@ -197,6 +197,27 @@ func TestLimits(t *testing.T) {
 	east.acquire(in("three", 200), ledger.Granted)
 }
 
+// A woken waiter skips a question, and must not skip the limit with it.
+func TestAWokenWaiterKeepsToItsNamespacesShare(t *testing.T) {
+	t.Parallel()
+	server := pgtest.ForTest(t, pgtest.Options{Settings: map[string]string{"max_locks_per_transaction": "10", "max_connections": "12"}})
+	east, err := tryJoin(t, server.Database(t), ledger.Options{Cluster: "east", ShareBudget: true})
+	must(t, err)
+	for n := range int64(east.Budget() / 2) {
+		east.acquire(claim(fmt.Sprint(n), mutex(n)), ledger.Granted)
+	}
+	holder, waiter := claim("holder", mutex(100)), claim("waiter", mutex(100))
+	holder.Namespace = "other"
+	east.acquire(holder, ledger.Granted)
+	east.acquire(waiter, ledger.Waiting)
+	east.release(holder, false, ledger.Released)
+	eventually(t, "the waiter is woken", func() bool {
+		_, woken := east.woken.Load(waiter.Ref)
+		return woken
+	})
+	east.acquire(waiter, ledger.ShareFull)
+}
+
 func TestSQLKeyMatchesGo(t *testing.T) {
 	t.Parallel()
 	db := postgres.Database(t)
