@@ -12,12 +12,20 @@ import (
 // soak makes many grants, and looks for anything that grows with their number.
 func soak(ctx context.Context, r *rig) (*figures.Report, error) {
 	const (
-		stages = 5
-		size   = `select sum(pg_total_relation_size(oid))::bigint from pg_class where relnamespace = 'dblock'::regnamespace and relkind = 'r'`
+		stages, vacuumsEach = 5, 5
+		size                = `select sum(pg_total_relation_size(oid))::bigint from pg_class where relnamespace = 'dblock'::regnamespace and relkind = 'r'`
+		// The size follows the grants between two vacuums, which autovacuum's clock would vary.
+		noAutovacuum = `do $$ declare t regclass; begin
+			for t in select oid from pg_class where relnamespace = 'dblock'::regnamespace and relkind = 'r' loop
+				execute format('alter table %s set (autovacuum_enabled = off)', t);
+			end loop; end $$`
 	)
-	locks, each := r.size(16), r.size(100000/stages)
+	locks, each := r.size(16), r.size(100000/stages/vacuumsEach)
 	a, err := r.dblockArena(ctx, "soak", locks, r.cluster)
 	if err != nil {
+		return nil, err
+	}
+	if _, err := a.database.admin.Exec(ctx, noAutovacuum); err != nil {
 		return nil, err
 	}
 	// Each lock has a holder and a waiter throughout.
@@ -29,22 +37,13 @@ func soak(ctx context.Context, r *rig) (*figures.Report, error) {
 	report.Row("grants", "peak memory", "ledger after `VACUUM`")
 	var peaks, sizes []figures.Bytes
 	for stage := 1; stage <= stages; stage++ {
-		err := inParallel(ctx, each, locks, func(ctx context.Context, _ int) error {
-			// Deleting a pod that has no node is the cheapest proof of stop.
-			t, err := a.next(ctx)
-			if err == nil {
-				err = a.enqueue(ctx, t.queue)
+		for range vacuumsEach {
+			if err := inParallel(ctx, each, locks, func(ctx context.Context, _ int) error { return a.replaceHolder(ctx) }); err != nil {
+				return nil, err
 			}
-			if err == nil {
-				err = a.delete(ctx, t)
+			if _, err := a.database.admin.Exec(ctx, "vacuum"); err != nil {
+				return nil, err
 			}
-			return err
-		})
-		if err != nil {
-			return nil, err
-		}
-		if _, err := a.database.admin.Exec(ctx, "vacuum"); err != nil {
-			return nil, err
 		}
 		bytes, err := a.database.count(ctx, size)
 		if err != nil {
@@ -55,7 +54,7 @@ func soak(ctx context.Context, r *rig) (*figures.Report, error) {
 			return nil, err
 		}
 		peaks, sizes = append(peaks, used.peak), append(sizes, figures.Bytes(bytes))
-		report.Row(figures.Count(stage*each), used.peak.String(), figures.Bytes(bytes).String())
+		report.Row(figures.Count(stage*vacuumsEach*each), used.peak.String(), figures.Bytes(bytes).String())
 		log.Print(report.Table[stage])
 	}
 	// A deleted pod that stayed would be a leak too.
@@ -67,8 +66,21 @@ func soak(ctx context.Context, r *rig) (*figures.Report, error) {
 		return nil, err
 	}
 	a.controller.saveProfile(ctx, "soak-heap", "heap?gc=1")
-	// The first stage may be over before autovacuum's cycle and the controller's expiring records have filled.
+	// The first stage may be over before the controller's expiring records have filled.
 	report.AtMost("peak memory at the end, to the second row", figures.Ratio(peaks[stages-1], peaks[1]), 1.1, "×")
 	report.AtMost("ledger at the end, to the second row", figures.Ratio(sizes[stages-1], sizes[1]), 1.1, "×")
 	return &report, nil
+}
+
+// replaceHolder queues a new pod behind the next one that is let in, and deletes that one.
+func (a *arena) replaceHolder(ctx context.Context) error {
+	t, err := a.next(ctx)
+	if err != nil {
+		return err
+	}
+	if err := a.enqueue(ctx, t.queue); err != nil {
+		return err
+	}
+	// Deleting a pod that has no node is the cheapest proof of stop.
+	return a.delete(ctx, t)
 }

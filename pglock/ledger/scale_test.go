@@ -1,8 +1,10 @@
 package ledger_test
 
 import (
+	"fmt"
 	"testing"
 
+	"dblock.dev/dblock/hack/testenv/pgtest"
 	"dblock.dev/dblock/pglock/ledger"
 )
 
@@ -41,5 +43,29 @@ func TestALongQueueCostsNoMoreThanAShortOne(t *testing.T) {
 				t.Errorf("%s: %s reads %d pages with 500 waiters, and %d with 4,000", name, call, short[call], long[call])
 			}
 		}
+	}
+}
+
+func TestTheLedgerStopsGrowing(t *testing.T) {
+	t.Parallel()
+	// On a server of its own, no other test's transaction keeps a dead row.
+	db := pgtest.ForTest(t, pgtest.Options{Settings: map[string]string{"autovacuum": "off"}}).Database(t)
+	east, conn := join(t, db, "east"), db.Connect(t)
+	nth := func(n int) ledger.Claim { return claim(fmt.Sprintf("%05d", n), mutex(1)) }
+	east.acquire(nth(0), ledger.Granted)
+	var sizes []int
+	for n := 1; n <= 1800; n++ {
+		east.acquire(nth(n), ledger.Waiting)
+		east.release(nth(n-1), true, ledger.Released)
+		east.acquire(nth(n), ledger.Granted)
+		if n%300 == 0 {
+			exec(t, conn, "vacuum")
+			sizes = append(sizes, value[int](t, conn,
+				`select sum(pg_total_relation_size(oid))::int from pg_class where relnamespace = 'dblock'::regnamespace and relkind = 'r'`))
+		}
+	}
+	// An index reuses a page only after the vacuum that follows the one that emptied it.
+	if settled, last := sizes[2], sizes[len(sizes)-1]; last > settled+settled/20 {
+		t.Errorf("the ledger's bytes after each vacuum were %v", sizes)
 	}
 }
