@@ -59,7 +59,7 @@ type Cluster struct {
 	restarting       atomic.Bool
 	controllerConfig []byte
 	controllerBinary func() (string, error)
-	closers proc.Closers
+	closers          proc.Closers
 }
 
 // New starts a cluster, from anywhere in a checkout. The caller must Close it.
