@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [e2e, ecosystem, sim, smoke, upgrade]
+  build-tags: [e2e, ecosystem, sim, smoke]
 
 linters:
   default: standard
@@ -73,7 +73,7 @@ linters:
         pure:
           files: ["**/controllers/internal/{secret,cause,terms,object,proof,read,effect,workload,decide}/*.go", "!$test"]
           deny:
-            - {pkg: dblock.dev/dblock/controllers/database, desc: decisions use no client}
+            - {pkg: dblock.dev/dblock/controllers/internal/database, desc: decisions use no client}
             - {pkg: github.com/jackc, desc: decisions use no client}
             - {pkg: github.com/go-sql-driver, desc: decisions use no client}
             - {pkg: k8s.io/client-go, desc: decisions use no client}

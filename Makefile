@@ -59,14 +59,6 @@ test-hack:
 smoke: ## Check that the benchmarks' rig works, and that chaos catches a broken lock
 	$(GO_TEST) -race -tags smoke ./hack/bench ./hack/chaos
 
-.PHONY: upgrade
-upgrade: ## Upgrade from the released commit, and roll back to it, under live holds
-	$(GO_TEST) -tags upgrade -count=1 -parallel 6 ./hack/upgrade
-
-.PHONY: check-api
-check-api: ## Fail if an exported name of the release is gone or changed
-	go run ./hack/apicheck
-
 .PHONY: e2e
 e2e: ## Run the end-to-end tests in a kind cluster
 	go test -tags e2e -count=1 -timeout 25m -v ./hack/e2e

@@ -18,12 +18,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"dblock.dev/dblock/api/v1alpha1"
-	"dblock.dev/dblock/controllers/database"
+	"dblock.dev/dblock/controllers/internal/database"
 	"dblock.dev/dblock/controllers/internal/kube"
 	"dblock.dev/dblock/controllers/internal/report"
 	"dblock.dev/dblock/controllers/internal/route"
 	"dblock.dev/dblock/controllers/internal/wiring"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // +kubebuilder:rbac:groups=dblock.dev,resources=dblocks,verbs=get;list;watch;patch

@@ -28,7 +28,6 @@ import (
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers"
-	"dblock.dev/dblock/controllers/database"
 	"dblock.dev/dblock/internal/timing"
 )
 
@@ -106,7 +105,7 @@ func run(ctx context.Context, s settings) (err error) {
 			return fmt.Errorf("%s %w", urlVariable, err)
 		}
 	}
-	database.ClearEnvironment()
+	controllers.ClearEnvironment()
 
 	probes, err := listenForProbes(s.probeAddress, s.requireDatabase)
 	if err != nil {
@@ -121,7 +120,7 @@ func run(ctx context.Context, s settings) (err error) {
 	}
 	probes.watch(mgr.GetCache())
 	if s.requireDatabase {
-		go probes.awaitDatabase(ctx, database.Options{Own: s.Database, OwnSource: s.DatabaseSource, Secrets: mgr.GetAPIReader()})
+		go probes.awaitDatabase(ctx, s.Options, mgr.GetAPIReader())
 	}
 	if s.Leader != nil {
 		defer s.Leader.Lock()

@@ -10,13 +10,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"dblock.dev/dblock/controllers/database"
-	"dblock.dev/dblock/internal/timing"
+	"dblock.dev/dblock/controllers"
 )
 
 // probes serves /healthz and /readyz. The manager could, but there is none until
@@ -67,16 +65,8 @@ func (p *probes) synced(request *http.Request) error {
 }
 
 // awaitDatabase returns once this replica has reached the controller's own database.
-func (p *probes) awaitDatabase(ctx context.Context, own database.Options) {
-	var said database.Problem
-	_ = wait.PollUntilContextCancel(ctx, timing.Reconnect, true, func(ctx context.Context) (bool, error) {
-		problem := database.Reach(ctx, own)
-		if p.unreached.Store(problem != nil); problem != nil && *problem != said && ctx.Err() == nil {
-			said = *problem
-			log.Log.Info("Not ready until the database has been reached", "reason", problem.Reason, "message", problem.Message)
-		}
-		return problem == nil, nil
-	})
+func (p *probes) awaitDatabase(ctx context.Context, options controllers.Options, secrets client.Reader) {
+	p.unreached.Store(controllers.AwaitDatabase(ctx, options, secrets) != nil)
 }
 
 func (p *probes) reached(*http.Request) error {

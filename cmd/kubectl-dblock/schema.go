@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 func schemaCommand() *cobra.Command {

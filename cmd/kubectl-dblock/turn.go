@@ -19,7 +19,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"dblock.dev/dblock/api/v1alpha1"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // The exit codes of run, acquire and renew, after those of timeout(1), env(1) and sysexits.h.

@@ -8,13 +8,13 @@ import (
 	"fmt"
 	"time"
 
-	"dblock.dev/dblock/controllers/database"
 	"dblock.dev/dblock/controllers/internal/cause"
+	"dblock.dev/dblock/controllers/internal/database"
 	"dblock.dev/dblock/controllers/internal/decide"
 	"dblock.dev/dblock/controllers/internal/named"
 	"dblock.dev/dblock/controllers/internal/terms"
+	"dblock.dev/dblock/internal/ledger"
 	"dblock.dev/dblock/pglock"
-	"dblock.dev/dblock/pglock/ledger"
 )
 
 // ErrRefused means that the ledger can't store a re-asserted claim, whose stamp was tampered with.

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"dblock.dev/dblock/controllers/internal/decide"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // LookNamed returns how a claim's MySQL locks stand: its row's once it is granted, or else those that it asks for.

@@ -13,7 +13,7 @@ import (
 	"unicode"
 
 	"dblock.dev/dblock/api/v1alpha1"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // Cause is a reason and its message. The methods accept nil, which is no cause.

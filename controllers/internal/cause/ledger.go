@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/internal/ledger"
 	"dblock.dev/dblock/internal/timing"
-	"dblock.dev/dblock/pglock/ledger"
 )
 
 // Limits are a database's caps, for the messages that quote them.

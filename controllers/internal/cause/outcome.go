@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"dblock.dev/dblock/api/v1alpha1"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // Outcome returns what the history shows for a claim that c has ended, or "" if c is nil.

@@ -9,7 +9,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/decide"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/terms"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // Arrivals makes the claims of one lock enter the ledger in the order that they

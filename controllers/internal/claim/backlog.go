@@ -7,8 +7,8 @@ import (
 
 	"dblock.dev/dblock/controllers/internal/backend"
 	"dblock.dev/dblock/controllers/internal/terms"
+	"dblock.dev/dblock/internal/ledger"
 	"dblock.dev/dblock/internal/timing"
-	"dblock.dev/dblock/pglock/ledger"
 )
 
 // backlog has the rows that new sessions found, until their claims have had a pass. Those may

@@ -9,7 +9,7 @@ import (
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/claim"
 	. "dblock.dev/dblock/controllers/internal/sample"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 func aJob(s *scene) {

@@ -8,12 +8,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"dblock.dev/dblock/api/v1alpha1"
-	"dblock.dev/dblock/controllers/database"
 	"dblock.dev/dblock/controllers/internal/backend"
+	"dblock.dev/dblock/controllers/internal/database"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/terms"
+	"dblock.dev/dblock/internal/ledger"
 	"dblock.dev/dblock/pglock"
-	"dblock.dev/dblock/pglock/ledger"
 )
 
 // Holds are this cluster's holds, in all databases. A ledger keeps apart the claims

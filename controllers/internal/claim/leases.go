@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"dblock.dev/dblock/controllers/internal/workload"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // leases remembers when this controller first saw each claim's current renewal.

@@ -7,7 +7,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/decide"
 	. "dblock.dev/dblock/controllers/internal/sample"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 func TestDecisionsOnAJobWithAMySQLLock(t *testing.T) {

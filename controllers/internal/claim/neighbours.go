@@ -1,7 +1,7 @@
 package claim
 
 import (
-	"dblock.dev/dblock/controllers/database"
+	"dblock.dev/dblock/controllers/internal/database"
 	"dblock.dev/dblock/controllers/internal/terms"
 )
 

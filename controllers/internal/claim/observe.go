@@ -10,7 +10,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/read"
 	"dblock.dev/dblock/controllers/internal/terms"
 	"dblock.dev/dblock/controllers/internal/workload"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // observation is a snapshot, and the sessions that it came from.

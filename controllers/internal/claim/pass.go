@@ -16,7 +16,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/read"
 	"dblock.dev/dblock/controllers/internal/report"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // pass carries out the plans that were made from one observation.

@@ -16,18 +16,18 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"dblock.dev/dblock/controllers/database"
 	"dblock.dev/dblock/controllers/internal/backend"
 	"dblock.dev/dblock/controllers/internal/cause"
+	"dblock.dev/dblock/controllers/internal/database"
 	"dblock.dev/dblock/controllers/internal/decide"
 	"dblock.dev/dblock/controllers/internal/effect"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/read"
 	"dblock.dev/dblock/controllers/internal/report"
 	"dblock.dev/dblock/controllers/internal/terms"
+	"dblock.dev/dblock/internal/ledger"
 	"dblock.dev/dblock/internal/park"
 	"dblock.dev/dblock/pglock"
-	"dblock.dev/dblock/pglock/ledger"
 )
 
 // Cluster is Kubernetes, as the runner needs it. Package kube says what each method does.

@@ -9,14 +9,14 @@ import (
 	"k8s.io/utils/ptr"
 
 	"dblock.dev/dblock/api/v1alpha1"
-	"dblock.dev/dblock/controllers/database"
 	"dblock.dev/dblock/controllers/internal/backend"
+	"dblock.dev/dblock/controllers/internal/database"
 	"dblock.dev/dblock/controllers/internal/decide"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/read"
 	"dblock.dev/dblock/controllers/internal/terms"
 	"dblock.dev/dblock/controllers/internal/workload"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // Square puts back every hold and pause that the cluster shows and a new member's ledger

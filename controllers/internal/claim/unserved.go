@@ -8,7 +8,7 @@ import (
 
 	"dblock.dev/dblock/controllers/internal/decide"
 	"dblock.dev/dblock/controllers/internal/read"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // abandon is the pass over a claim whose objects the controller can't see. No watch

@@ -9,7 +9,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/proof"
 	"dblock.dev/dblock/controllers/internal/terms"
 	"dblock.dev/dblock/controllers/internal/workload"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // claim is a snapshot, with what every rule would otherwise work out again.

@@ -13,7 +13,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/terms"
 	"dblock.dev/dblock/controllers/internal/workload"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // Snapshot is all that is known of one claim.

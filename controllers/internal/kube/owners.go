@@ -20,7 +20,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/decide"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/read"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // watchFor is how long a watch lasts. Its runs are then woken, and any that goes on starts the next.

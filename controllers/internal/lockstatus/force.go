@@ -16,7 +16,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/effect"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/terms"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // A force release is asked for by annotating a DBLock, so the right to patch a

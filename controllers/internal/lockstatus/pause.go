@@ -12,13 +12,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"dblock.dev/dblock/api/v1alpha1"
-	"dblock.dev/dblock/controllers/database"
 	"dblock.dev/dblock/controllers/internal/backend"
 	"dblock.dev/dblock/controllers/internal/cause"
+	"dblock.dev/dblock/controllers/internal/database"
 	"dblock.dev/dblock/controllers/internal/decide"
 	"dblock.dev/dblock/controllers/internal/effect"
 	"dblock.dev/dblock/controllers/internal/terms"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // answerPause carries out what the annotation asks. Doing so twice does no harm, so

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"dblock.dev/dblock/controllers/internal/cause"
+	"dblock.dev/dblock/internal/ledger"
 	"dblock.dev/dblock/internal/park"
 	"dblock.dev/dblock/mylock"
-	"dblock.dev/dblock/pglock/ledger"
 )
 
 const (

@@ -14,9 +14,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dblock.dev/dblock/api/v1alpha1"
-	"dblock.dev/dblock/controllers/database"
 	"dblock.dev/dblock/controllers/internal/cause"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/controllers/internal/database"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // Server names a MySQL server by its Secret.

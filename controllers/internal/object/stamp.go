@@ -9,7 +9,7 @@ import (
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/terms"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // Stamp is the annotation dblock.dev/claim: all that is needed to find a hold,

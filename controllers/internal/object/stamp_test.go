@@ -9,8 +9,8 @@ import (
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/sample"
+	"dblock.dev/dblock/internal/ledger"
 	"dblock.dev/dblock/pglock"
-	"dblock.dev/dblock/pglock/ledger"
 )
 
 func TestCopiedStampCountsForNothing(t *testing.T) {

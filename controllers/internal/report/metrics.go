@@ -9,8 +9,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"dblock.dev/dblock/api/v1alpha1"
-	"dblock.dev/dblock/controllers/database"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/controllers/internal/database"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // No label names a lock, a mutex or a holder: users make those without bound.

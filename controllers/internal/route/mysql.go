@@ -8,7 +8,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/named"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/read"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 var _ named.Listener = (*Router)(nil)

@@ -13,7 +13,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/hack/chaos/history"
 	"dblock.dev/dblock/hack/sim/kubemodel"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // faultKind is one way for things to go wrong. strike returns false if it can't just now.

@@ -17,7 +17,7 @@ import (
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/hack/sim/kubemodel"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // group is an actor's pods that join its claim, and whatever makes them.

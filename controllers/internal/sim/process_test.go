@@ -18,13 +18,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	registry "dblock.dev/dblock/controllers/database"
+	registry "dblock.dev/dblock/controllers/internal/database"
 	"dblock.dev/dblock/controllers/internal/route"
 	"dblock.dev/dblock/controllers/internal/wiring"
 	"dblock.dev/dblock/hack/chaos/history"
 	"dblock.dev/dblock/hack/sim/pgsim"
+	"dblock.dev/dblock/internal/ledger"
 	"dblock.dev/dblock/pglock"
-	"dblock.dev/dblock/pglock/ledger"
 )
 
 // process is one life of a controller.

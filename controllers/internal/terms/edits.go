@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"dblock.dev/dblock/api/v1alpha1"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // Edit is what a hold would be if it were granted now, by a lock that has changed under it.

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"dblock.dev/dblock/api/v1alpha1"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // Limited reports whether a claim has a mutex with a limit.

@@ -7,8 +7,8 @@ import (
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/cause"
+	"dblock.dev/dblock/internal/ledger"
 	"dblock.dev/dblock/pglock"
-	"dblock.dev/dblock/pglock/ledger"
 )
 
 // longestName bounds a mutex's name, in bytes, once its id is filled in.

@@ -6,9 +6,9 @@ import (
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/cause"
+	"dblock.dev/dblock/internal/ledger"
 	"dblock.dev/dblock/mylock"
 	"dblock.dev/dblock/pglock"
-	"dblock.dev/dblock/pglock/ledger"
 )
 
 // MySQLSecrets returns the Secrets of a lock's MySQL servers, in order of name.

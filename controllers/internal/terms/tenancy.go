@@ -5,8 +5,8 @@ import (
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/cause"
+	"dblock.dev/dblock/internal/ledger"
 	"dblock.dev/dblock/pglock"
-	"dblock.dev/dblock/pglock/ledger"
 )
 
 // Tenancy lists the namespaces that may reach beyond their own names on the

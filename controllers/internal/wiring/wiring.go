@@ -9,9 +9,9 @@ import (
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"dblock.dev/dblock/controllers/database"
 	"dblock.dev/dblock/controllers/internal/backend"
 	"dblock.dev/dblock/controllers/internal/claim"
+	"dblock.dev/dblock/controllers/internal/database"
 	"dblock.dev/dblock/controllers/internal/kube"
 	"dblock.dev/dblock/controllers/internal/lockstatus"
 	"dblock.dev/dblock/controllers/internal/named"
@@ -19,7 +19,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/report"
 	"dblock.dev/dblock/controllers/internal/route"
 	"dblock.dev/dblock/controllers/internal/terms"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // Parts are what a controller is made from.

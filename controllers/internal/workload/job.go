@@ -13,7 +13,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/proof"
 	"dblock.dev/dblock/controllers/internal/read"
 	"dblock.dev/dblock/controllers/internal/terms"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // gatedJob is a Job with all its pods, which share one hold.

@@ -11,7 +11,7 @@ import (
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/proof"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 func jobIs(job *batchv1.Job, kinds ...batchv1.JobConditionType) bool {

@@ -14,7 +14,7 @@ import (
 
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/read"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // mostOwners bounds how many of a pod's owners, and theirs, are looked at.

@@ -10,7 +10,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/proof"
 	"dblock.dev/dblock/controllers/internal/read"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // Hold is a grant as the cluster shows it.

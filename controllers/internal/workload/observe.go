@@ -7,7 +7,7 @@ import (
 
 	"dblock.dev/dblock/controllers/internal/proof"
 	"dblock.dev/dblock/controllers/internal/read"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // subject returns the object that a claim stands for, or nil if it is gone. With

@@ -15,7 +15,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/proof"
 	"dblock.dev/dblock/controllers/internal/read"
 	"dblock.dev/dblock/controllers/internal/terms"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // request is a DBLock that queues by itself. Its gate is its condition Acquired.

@@ -17,7 +17,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/proof"
 	"dblock.dev/dblock/controllers/internal/read"
 	"dblock.dev/dblock/controllers/internal/terms"
-	"dblock.dev/dblock/pglock/ledger"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // Workload is one claim's objects, as they were read. It never changes.

@@ -6,7 +6,7 @@ type safeguard struct{ name, file, code, instead string }
 
 const (
 	internal = "controllers/internal/"
-	sql      = "pglock/ledger/sql/"
+	sql      = "internal/ledger/sql/"
 )
 
 var safeguards = []safeguard{
@@ -33,8 +33,8 @@ var safeguards = []safeguard{
 	{"the recovery's wait", sql + "50_grant.sql", "if dblock.recovering() then", "if false then"},
 	{"sessions that rejoin", sql + "65_batch.sql", "present || unsettled", "present"},
 	{"advisory locks", sql + "65_batch.sql", "if not locked then", "if false then"},
-	{"a failed call's locks", "pglock/ledger/batch.go", "err != nil && r.Touched", "err != nil && false"},
-	{"a woken waiter asks again", "pglock/ledger/waiters.go", "w != nil && !w.called &&", "w != nil &&"},
+	{"a failed call's locks", "internal/ledger/batch.go", "err != nil && r.Touched", "err != nil && false"},
+	{"a woken waiter asks again", "internal/ledger/waiters.go", "w != nil && !w.called &&", "w != nil &&"},
 	{"dormant waiters are stirred", sql + "50_grant.sql", "perform dblock.stir(key) from unnest(keys) key;", ""},
 	{"joined pods keep a request", internal + "workload/request_guests.go", "f.Running = slices.Concat(g.Running, ", "f.Running = slices.Concat(nil, "},
 	{"no pod joins a deleted request", internal + "workload/request_guests.go", "if q.open() && rows.Row.Granted() && len(g.ready()) > 0 {", "if false {"},

@@ -1,0 +1,272 @@
+// Package database keeps the controller connected to each database that a
+// DBLock names. All connecting happens in the background, one goroutine for each
+// database, so a reconcile only ever reads the current state.
+package database
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/internal/ledger"
+)
+
+// MaxSecretsPerNamespace bounds the connections that one tenant can have the controller keep.
+const MaxSecretsPerNamespace = 16
+
+// Ref names a database by its Secret. The zero value is the controller's own.
+type Ref struct {
+	Namespace, Secret string
+}
+
+// For returns the Ref of a Secret's name, where "" is the controller's own database.
+func For(namespace, secret string) Ref {
+	if secret == "" {
+		return Ref{}
+	}
+	return Ref{Namespace: namespace, Secret: secret}
+}
+
+// Own reports whether r is the controller's own database.
+func (r Ref) Own() bool { return r == Ref{} }
+
+// String is also the member's reference in the ledger, so it must not change.
+func (r Ref) String() string {
+	if r.Own() {
+		return "default"
+	}
+	return r.Namespace + "/" + r.Secret
+}
+
+// parseRef undoes String.
+func parseRef(reference string) Ref {
+	namespace, secret, _ := strings.Cut(reference, "/")
+	return For(namespace, secret)
+}
+
+// State is how a database stands.
+type State struct {
+	// Member is nil while there is no session.
+	Member *ledger.Member
+	// Problem, if set, mostly forbids new grants: see Grants. There may still be a Member, such as
+	// after the Secret was deleted, and its holds can still be released.
+	Problem *Problem
+	// Failing: the Problem is that the member's calls fail. Only more calls can show its end.
+	Failing bool
+	// Early: the controller has just started and has had no session, so a bridge may well have its holders' locks.
+	Early   bool
+	Address string
+}
+
+// Connecting reports that the outcome of a first try is still unknown.
+func (s State) Connecting() bool {
+	return s.Problem != nil && s.Problem.Reason == v1alpha1.ReasonConnecting
+}
+
+// Grants reports whether claims can have their turns. A ledger that waits for its
+// upgrade still grants correctly, and stopping would cost waiters their places.
+func (s State) Grants() bool {
+	return s.Member != nil && (s.Problem == nil || s.Problem.Reason == v1alpha1.ReasonLedgerOutdated)
+}
+
+// Listener is the controller's side of a Registry.
+type Listener interface {
+	// Square re-asserts the holds that a new member's ledger lacks. The member
+	// is not used until it has succeeded.
+	Square(context.Context, Ref, *ledger.Member) error
+	// InUse reports whether any pod, or any DBLock that is not drained, names the database.
+	InUse(context.Context, Ref) bool
+	// The rest must not block.
+	SessionLost()
+	StateChanged(context.Context, Ref, State)
+	Wake(ledger.Ref)
+	LocksChanged(context.Context, Ref, ledger.Change)
+}
+
+// Heir is a Listener that has less to do for a ledger which the leader just before this
+// one left in good order, and which has lost nothing since.
+type Heir interface {
+	// Inherit stands in for [Listener.Square].
+	Inherit(context.Context, Ref, *ledger.Member) error
+}
+
+// Options configure a Registry.
+type Options struct {
+	// Own is the controller's own database. If it is nil, that is in OwnSource's Secret, or there is none.
+	Own       *pgx.ConnConfig
+	OwnSource OwnSource
+	// RefuseLocalHosts keeps tenants' Secrets from the controller's own pod, where a proxy may ask for no password.
+	RefuseLocalHosts bool
+	// Member has the settings that all members share.
+	Member   ledger.Options
+	Secrets  client.Reader
+	Listener Listener
+	Log      logr.Logger
+	// BridgeFor is how long sessions keep their advisory locks after a shutdown, if no
+	// controller comes. With zero, a shutdown is a gap.
+	BridgeFor time.Duration
+	// Term, if set, numbers this controller among its cluster's leaders, from 1. Zero is unknown.
+	Term func() int64
+	// Dial, if set, opens the connections to the databases that tenants' Secrets name.
+	Dial pgconn.DialFunc
+}
+
+// Registry is the set of databases in use.
+type Registry struct {
+	options Options
+	// started is closed once ctx and since are set.
+	started chan struct{}
+	ctx     context.Context
+	since   time.Time
+	keepers sync.WaitGroup
+
+	mu        sync.Mutex
+	databases map[Ref]*keeper
+}
+
+// NewRegistry returns a registry that connects to nothing until Start.
+func NewRegistry(options Options) *Registry {
+	return &Registry{options: options, started: make(chan struct{}), databases: map[Ref]*keeper{}}
+}
+
+// Start runs until ctx ends, and then leaves every session.
+func (r *Registry) Start(ctx context.Context) error {
+	r.ctx, r.since = ctx, time.Now()
+	close(r.started)
+	r.Use(Ref{})
+	<-ctx.Done()
+	// No keeper starts once ctx has ended and Use has let go of the mutex.
+	r.mu.Lock()
+	r.mu.Unlock() //nolint:staticcheck // the empty section is the barrier
+	r.keepers.Wait()
+	return nil
+}
+
+var connecting = &Problem{Reason: v1alpha1.ReasonConnecting, Message: "connecting to the database"}
+
+// Use starts connecting to a database, or keeps it from being closed as idle.
+func (r *Registry) Use(ref Ref) {
+	<-r.started
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	k := r.databases[ref]
+	if k == nil {
+		if r.refusal(ref) != nil || r.ctx.Err() != nil {
+			return
+		}
+		k = &keeper{
+			Registry: r, ref: ref, log: r.options.Log.WithValues("database", ref.String()),
+			state: State{Problem: connecting}, joined: map[string]time.Time{},
+		}
+		r.databases[ref] = k
+		r.keepers.Go(func() { k.run(r.ctx) })
+	}
+	k.lastUsed = time.Now()
+}
+
+// Need is Use for a claim. A ledger that has vanished is installed again only for that.
+func (r *Registry) Need(ref Ref) {
+	r.Use(ref)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if k := r.databases[ref]; k != nil {
+		k.lastNeeded = time.Now()
+	}
+}
+
+// Peek returns how a database stands, and changes nothing. inUse is false if
+// nothing is connected to it, or connecting.
+func (r *Registry) Peek(ref Ref) (state State, inUse bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	k := r.databases[ref]
+	switch {
+	case k == nil:
+		return State{Problem: cmp.Or(r.refusal(ref), connecting)}, false
+	case k.state.Member != nil && k.state.Member.Context().Err() != nil:
+		return State{Problem: connecting, Address: k.state.Address}, true
+	default:
+		return k.state, true
+	}
+}
+
+// State is Use and then Peek.
+//
+// Deprecated: call those two, which keep starting a connection apart from reading its state.
+func (r *Registry) State(ref Ref) State {
+	r.Use(ref)
+	state, _ := r.Peek(ref)
+	return state
+}
+
+// refusal says why a namespace may not have one more database, or returns nil.
+func (r *Registry) refusal(ref Ref) *Problem {
+	others := 0
+	for other := range r.databases {
+		if other.Namespace == ref.Namespace {
+			others++
+		}
+	}
+	if others < MaxSecretsPerNamespace {
+		return nil
+	}
+	return problemf(v1alpha1.ReasonTooManyDatabases,
+		"namespace %s uses %d database Secrets already, which is the most: share one of them", ref.Namespace, others)
+}
+
+// States returns every database in use, without counting as a use.
+func (r *Registry) States() map[Ref]State {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	states := make(map[Ref]State, len(r.databases))
+	for ref, k := range r.databases {
+		states[ref] = k.state
+	}
+	return states
+}
+
+// Found is a claim's row in one ledger.
+type Found struct {
+	Database Ref
+	Member   *ledger.Member
+	Row      *ledger.Row
+	// Retired: the Secret has since been pointed at another database.
+	Retired bool
+}
+
+// Find returns a claim's rows. There is more than one only while a lock or a
+// Secret moves between databases.
+func (r *Registry) Find(claim ledger.Ref) []Found {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var found []Found
+	look := func(ref Ref, member *ledger.Member, retired bool) {
+		if member == nil || member.Context().Err() != nil {
+			return
+		}
+		if row := member.Lookup(claim); row != nil {
+			found = append(found, Found{Database: ref, Member: member, Row: row, Retired: retired})
+		}
+	}
+	for ref, k := range r.databases {
+		if ref.Own() || ref.Namespace == claim.Namespace {
+			if !slices.Contains(k.retired, k.state.Member) {
+				look(ref, k.state.Member, false)
+			}
+			for _, member := range k.retired {
+				look(ref, member, true)
+			}
+		}
+	}
+	slices.SortStableFunc(found, func(a, b Found) int { return cmp.Compare(a.Database.Secret, b.Database.Secret) })
+	return found
+}
