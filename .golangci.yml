@@ -67,18 +67,44 @@ linters:
         before-lockstatus:
           files: ["**/controllers/internal/{secret,cause,terms,object,proof,read,effect,workload,decide,report,named,backend,kube,claim,route}/*.go", "!$test"]
           deny: [{pkg: dblock.dev/dblock/controllers/internal/lockstatus}]
+        before-database:
+          files: ["**/controllers/internal/{secret,cause,terms,object,proof,read,effect,workload,decide,follow}/*.go", "!$test"]
+          deny: [{pkg: dblock.dev/dblock/controllers/internal/database}]
         before-wiring:
           files: ["**/controllers/internal/*/*.go", "!$test"]
           deny: [{pkg: dblock.dev/dblock/controllers/internal/wiring}]
         pure:
           files: ["**/controllers/internal/{secret,cause,terms,object,proof,read,effect,workload,decide}/*.go", "!$test"]
           deny:
-            - {pkg: dblock.dev/dblock/controllers/internal/database, desc: decisions use no client}
+            - {pkg: dblock.dev/dblock/internal/ledger/, desc: decisions use no client}
             - {pkg: github.com/jackc, desc: decisions use no client}
             - {pkg: github.com/go-sql-driver, desc: decisions use no client}
             - {pkg: k8s.io/client-go, desc: decisions use no client}
             - {pkg: sigs.k8s.io/controller-runtime, desc: decisions use no client}
             - {pkg: k8s.io/utils/clock, desc: decisions are told the time}
+        # The ledger's packages are in an order too: see internal/ledger/doc.go.
+        ledger-bottom:
+          files: ["**/internal/ledger/*.go", "**/internal/ledger/{schema,mirror}/*.go", "!$test"]
+          deny: [{pkg: dblock.dev/dblock/internal/ledger/}]
+        ledger-session:
+          files: ["**/internal/ledger/session/*.go", "!$test"]
+          deny: [{pkg: dblock.dev/dblock/internal/ledger/mirror, desc: the session sees rows only through its interface Claims}]
+        plugin-flags:
+          files: ["**/cmd/kubectl-dblock/internal/*/*.go"]
+          deny: [{pkg: github.com/spf13/cobra, desc: flags belong to package main}]
+        plugin-commands:
+          files: ["**/cmd/kubectl-dblock/internal/*/*.go", "!$test"]
+          deny:
+            - {pkg: dblock.dev/dblock/cmd/kubectl-dblock/internal/hold, desc: only package main imports a command's package}
+            - {pkg: dblock.dev/dblock/cmd/kubectl-dblock/internal/explain, desc: only package main imports a command's package}
+            - {pkg: dblock.dev/dblock/cmd/kubectl-dblock/internal/show, desc: only package main imports a command's package}
+            - {pkg: dblock.dev/dblock/cmd/kubectl-dblock/internal/admin, desc: only package main imports a command's package}
+        plugin-pure:
+          files: ["**/cmd/kubectl-dblock/internal/{objects,exit,render}/*.go", "!$test"]
+          deny:
+            - {pkg: dblock.dev/dblock/cmd/kubectl-dblock/internal/cluster, desc: these use no client}
+            - {pkg: k8s.io/client-go, desc: these use no client}
+            - {pkg: sigs.k8s.io/controller-runtime, desc: these use no client}
     forbidigo:
       forbid:
         - {pattern: '^(time|metav1)\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|NewTimer|NewTicker)$', msg: decisions are told the time}

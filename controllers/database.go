@@ -7,6 +7,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/database"
 	"dblock.dev/dblock/internal/timing"
 )
@@ -19,7 +20,7 @@ func ClearEnvironment() { database.ClearEnvironment() }
 // error if ctx ends first. It changes nothing there, so a replica that stands by can call it.
 func AwaitDatabase(ctx context.Context, options Options, secrets client.Reader) error {
 	own := database.Options{Own: options.Database, OwnSource: options.DatabaseSource, Secrets: secrets}
-	var logged database.Problem
+	var logged cause.Cause
 	return wait.PollUntilContextCancel(ctx, timing.Reconnect, true, func(ctx context.Context) (bool, error) {
 		problem := database.Reach(ctx, own)
 		if problem != nil && *problem != logged && ctx.Err() == nil {

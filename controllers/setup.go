@@ -24,6 +24,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/route"
 	"dblock.dev/dblock/controllers/internal/wiring"
 	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/ledger/member"
 )
 
 // +kubebuilder:rbac:groups=dblock.dev,resources=dblocks,verbs=get;list;watch;patch
@@ -110,7 +111,7 @@ func Setup(ctx context.Context, mgr manager.Manager, options Options) error {
 		Recorder: mgr.GetEventRecorder("dblock.dev/controller"),
 		Databases: database.Options{
 			Own: options.Database, OwnSource: options.DatabaseSource, RefuseLocalHosts: options.RefuseLocalHosts,
-			Member: ledger.Options{Cluster: string(system.UID), ClusterName: options.ClusterName, MaxClaims: options.MaxClaims},
+			Member: member.Options{Cluster: string(system.UID), ClusterName: options.ClusterName, MaxClaims: options.MaxClaims},
 			Log:    mgr.GetLogger(), BridgeFor: options.BridgeFor, Term: leader.Term,
 		},
 		Namespaces: options.Namespaces,

@@ -6,6 +6,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/ledger/member"
 	"dblock.dev/dblock/pglock"
 )
 
@@ -28,7 +29,7 @@ func newPool(schema string) *pgxpool.Pool {
 func heldLock() (*pgxpool.Pool, int64) {
 	ctx := context.Background()
 	pool := newPool("create table backups (at timestamptz)")
-	member, err := ledger.Join(ctx, pool.Config().ConnConfig, ledger.Options{Wake: func(ledger.Ref) {}, Changed: func(ledger.Change) {}})
+	member, err := new(member.Joiner).Join(ctx, pool.Config().ConnConfig, member.Options{Wake: func(ledger.Ref) {}, Changed: func(ledger.Change) {}})
 	check(err)
 	defer member.Close()
 	claim := ledger.Claim{Mutexes: []ledger.Mutex{{Name: "orders", Key: pglock.NamedKey("shop", "orders")}}}

@@ -1,10 +1,8 @@
 package ledger
 
 import (
-	"context"
 	"time"
 
-	"dblock.dev/dblock/internal/park"
 	"dblock.dev/dblock/pglock"
 )
 
@@ -17,6 +15,8 @@ type Entry struct {
 	Joined []string `json:"joined"`
 	// AbsentSince is set while its member is not connected.
 	AbsentSince time.Time `json:"absent_since"`
+	// AwaitsUpgrade: the ledger has been migrated since its member was last connected.
+	AwaitsUpgrade bool `json:"awaits_upgrade"`
 }
 
 // Description is who holds and who waits, across all members.
@@ -30,29 +30,28 @@ type Description struct {
 	Pause *Pause `json:"pause"`
 }
 
-// Describe counts the claims on any of keys, and those that came through the
-// named lock, and lists the first most of the holders and of the waiters.
-func (m *Member) Describe(ctx context.Context, keys []pglock.Key, namespace, lock string, most int) (Description, error) {
-	if !m.askers.Admit(ctx) {
-		return Description{}, ErrStalled
-	}
-	q := &question{Keys: orEmpty(convert(keys, pglock.Key.String)), Lock: namespace + "/" + lock, Most: most, done: make(chan struct{})}
-	if err := m.questions.add(q); err != nil {
-		return Description{}, err
-	}
-	park.Wait(ctx)
-	select {
-	case <-q.done:
-		return q.answer, q.err
-	case <-ctx.Done():
-		return Description{}, context.Cause(ctx)
-	}
+// Pause keeps anybody new from starting through one lock. Its times are on the database's clock.
+type Pause struct {
+	Reason string    `json:"reason"`
+	Since  time.Time `json:"since"`
+	// Until is zero if it lasts until the lock is resumed.
+	Until time.Time `json:"until"`
 }
 
-// HoldOf returns any member's hold that has this token, or nil.
-func (m *Member) HoldOf(ctx context.Context, token int64) (hold *Row, err error) {
-	err = m.do(ctx, func() error {
-		return m.query(&hold, "select (select to_jsonb(c) from dblock.claims c where token = $1 and state in ('held', 'revoked'))", token)
-	})
-	return hold, err
+// SQLWaiter is a plain SQL session that has been waiting for a hold's advisory lock.
+type SQLWaiter struct {
+	// Seq is the hold's.
+	Seq    int64  `json:"seq"`
+	PID    int32  `json:"pid"`
+	Client string `json:"client"`
+	// HoldsUp names a session that waits for this one's transaction, if any does.
+	HoldsUp string `json:"holds_up"`
+}
+
+// Change says which locks to describe again. With no Lock it means all of the
+// namespace's, and the zero value means all of them.
+type Change struct {
+	Namespace string       `json:"namespace"`
+	Lock      string       `json:"lock"`
+	Keys      []pglock.Key `json:"keys"`
 }

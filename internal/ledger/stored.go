@@ -3,11 +3,12 @@ package ledger
 import (
 	"encoding/json"
 
+	"dblock.dev/dblock/internal/sliceutil"
 	"dblock.dev/dblock/pglock"
 )
 
-// storedClaim is a claim's JSON, in the ledger and on admitted pods. The SQL and
-// every released controller read it, so a field may be added, with omitempty,
+// storedClaim is a claim's JSON, in the ledger and on admitted pods. The SQL reads it,
+// and every later release must, so a field may be added, with omitempty,
 // but never renamed, removed or given another meaning.
 type storedClaim struct {
 	Kind      string     `json:"kind"`
@@ -69,7 +70,7 @@ type (
 // method and would lose its other fields, so give the Claim a field name.
 func (c Claim) MarshalJSON() ([]byte, error) { return json.Marshal(c.stored()) }
 
-// UnmarshalJSON reads the stored format, and ignores fields that a later release added.
+// UnmarshalJSON reads the stored format, and ignores fields that it does not know.
 func (c *Claim) UnmarshalJSON(text []byte) error {
 	stored := c.stored()
 	err := json.Unmarshal(text, &stored)
@@ -81,10 +82,10 @@ func (c Claim) stored() storedClaim {
 	return storedClaim{
 		Kind: string(c.Kind), Namespace: c.Namespace, Name: c.Name, UID: c.UID, Owner: storedType(c.Owner),
 		Holder: c.Holder, Lock: c.Lock, ID: c.ID,
-		Mutexes:              convert(c.Mutexes, func(m Mutex) storedMutex { return storedMutex(m) }),
+		Mutexes:              sliceutil.Map(c.Mutexes, func(m Mutex) storedMutex { return storedMutex(m) }),
 		Priority:             c.Priority,
 		Once:                 (*storedOnce)(c.Once),
-		MySQL:                convert(c.MySQL, func(n NamedLock) storedNamedLock { return storedNamedLock(n) }),
+		MySQL:                sliceutil.Map(c.MySQL, func(n NamedLock) storedNamedLock { return storedNamedLock(n) }),
 		TakeoverAfterSeconds: c.TakeoverAfterSeconds,
 		MaxHoldSeconds:       c.MaxHoldSeconds,
 		StopOnSessionLoss:    c.StopOnSessionLoss,
@@ -97,26 +98,14 @@ func (s storedClaim) claim() Claim {
 	return Claim{
 		Ref:    Ref{Kind: Kind(s.Kind), Namespace: s.Namespace, Name: s.Name, UID: s.UID, Owner: Type(s.Owner)},
 		Holder: s.Holder, Lock: s.Lock, ID: s.ID,
-		Mutexes:              convert(s.Mutexes, func(m storedMutex) Mutex { return Mutex(m) }),
+		Mutexes:              sliceutil.Map(s.Mutexes, func(m storedMutex) Mutex { return Mutex(m) }),
 		Priority:             s.Priority,
 		Once:                 (*Once)(s.Once),
-		MySQL:                convert(s.MySQL, func(n storedNamedLock) NamedLock { return NamedLock(n) }),
+		MySQL:                sliceutil.Map(s.MySQL, func(n storedNamedLock) NamedLock { return NamedLock(n) }),
 		TakeoverAfterSeconds: s.TakeoverAfterSeconds,
 		MaxHoldSeconds:       s.MaxHoldSeconds,
 		StopOnSessionLoss:    s.StopOnSessionLoss,
 		Newest:               (*Newest)(s.Newest),
 		Dismissal:            (*Dismissal)(s.Dismissal),
 	}
-}
-
-// convert maps a slice. It keeps nil apart from empty, as JSON does.
-func convert[From, To any](from []From, each func(From) To) []To {
-	if from == nil {
-		return nil
-	}
-	to := make([]To, len(from))
-	for i := range from {
-		to[i] = each(from[i])
-	}
-	return to
 }

@@ -2,6 +2,7 @@ package ledger_test
 
 import (
 	"encoding/json"
+	"os"
 	"reflect"
 	"strings"
 	"testing"
@@ -10,22 +11,38 @@ import (
 	"dblock.dev/dblock/pglock"
 )
 
-func TestClaimsAreStoredAsTheFirstReleaseStoredThem(t *testing.T) {
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestClaimsAreStoredAsEachReleaseStoredThem(t *testing.T) {
 	for file, claim := range map[string]ledger.Claim{
-		"claim-empty.json": {},
-		"claim-smallest.json": {
+		"00717e6/claim-empty.json": {},
+		"00717e6/claim-smallest.json": {
 			Ref:    ledger.Ref{Kind: ledger.KindPod, Namespace: "default", Name: "work", UID: "1"},
 			Holder: "pod/work", Lock: "orders", Mutexes: []ledger.Mutex{{Name: "orders", Key: pglock.NamedKey("default", "orders")}},
 		},
-		"claim-fullest.json": {
+		"00717e6/claim-fullest.json": {
 			Ref:    ledger.Ref{Kind: ledger.KindJob, Namespace: "shop", Name: "backup-1", UID: "2"},
 			Holder: "job/backup-1", Lock: "tenants", ID: `<größe> "7"`,
 			Mutexes:  []ledger.Mutex{{Name: "pool", Key: pglock.BigintKey(-1 << 63), Shared: true, Limit: 3}, {Name: "raw", Key: pglock.PairKey(7, -42)}},
 			Priority: -5, Once: &ledger.Once{Key: "nightly", RetainSeconds: 86400},
 			TakeoverAfterSeconds: 600, MaxHoldSeconds: 3600, StopOnSessionLoss: true,
 		},
+		"d5f1f51/claim-run.json": {
+			Ref:    ledger.Ref{Kind: ledger.KindRun, Namespace: "shop", Name: "deploy", UID: "3", Owner: ledger.Type{Group: "argoproj.io", Kind: "Workflow"}},
+			Holder: "workflow/deploy", Lock: "orders", Mutexes: []ledger.Mutex{{Name: "orders", Key: pglock.BigintKey(1)}},
+			MySQL:     []ledger.NamedLock{{Secret: "shop", Name: "migrate"}},
+			Newest:    &ledger.Newest{Policy: ledger.Replace, Created: 1700000000, Rerun: true},
+			Dismissal: &ledger.Dismissal{Skipped: true, Reason: "Skipped", Message: "it was busy"},
+		},
 	} {
-		want := strings.TrimSpace(golden(t, file))
+		golden, err := os.ReadFile("testdata/" + file)
+		must(t, err)
+		want := strings.TrimSpace(string(golden))
 		if got, err := json.Marshal(claim); err != nil || string(got) != want {
 			t.Errorf("%s: wrote %s (%v), want %s", file, got, err, want)
 		}

@@ -64,11 +64,11 @@ const Rejoin = 5 * time.Second
 // restore, before a claim that needs one has a new one installed.
 const Reinstall = 15 * time.Second
 
-// How long an upgrade of the ledger waits for a lock. Other members and fenced
+// How long a migration of the ledger waits for a lock. Other members and fenced
 // transactions queue behind it meanwhile.
 const (
-	// UpgradeTurnstileWait is for the members' changes that are ahead of it.
-	UpgradeTurnstileWait = time.Second
-	// UpgradeTableWait is for each table or view that it alters.
-	UpgradeTableWait = 200 * time.Millisecond
+	// MigrationTurnstileWait is for the members' changes that are ahead of it.
+	MigrationTurnstileWait = time.Second
+	// MigrationTableWait is for each table or view that it alters.
+	MigrationTableWait = 200 * time.Millisecond
 )

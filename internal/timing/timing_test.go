@@ -11,9 +11,7 @@ func TestTimeoutsKeepTheirRelations(t *testing.T) {
 		deadlockCheck = time.Second
 		// client-go adds up to 1.2 times the pause to it.
 		longestLeaseRetry = LeaseRetry * 22 / 10
-		// Released controllers have this lock_timeout built in, whatever LockWait becomes.
-		releasedLockWait = 4 * time.Second
-		// An upgrade may wait for every table and view. There is room for this many.
+		// A migration may wait for every table and view. There is room for this many.
 		relations = 14
 	)
 	for _, relation := range []struct {
@@ -39,10 +37,10 @@ func TestTimeoutsKeepTheirRelations(t *testing.T) {
 		{"a session that was ended is back, at its second try, before its cluster passes its waiters", HeartbeatAfter + HeartbeatEvery + Reconnect, Rejoin},
 		{"a wait for a bridge ends before the server looks for a deadlock, and might reorder the queue", TakeOverWait, deadlockCheck},
 		{"a member's waits for the turnstile and for a bridge fit in one statement", LockWait + TakeOverWait*4/3, Statement},
-		{"an upgrade gives way before the server ends a deadlock by cancelling someone else", UpgradeTableWait, deadlockCheck},
+		{"a migration gives way before the server ends a deadlock by cancelling someone else", MigrationTableWait, deadlockCheck},
 		{
-			"an upgrade's waits fail no statement of a member that queues behind it",
-			UpgradeTurnstileWait + relations*UpgradeTableWait, min(LockWait, releasedLockWait),
+			"a migration's waits fail no statement of a member that queues behind it",
+			MigrationTurnstileWait + relations*MigrationTableWait, LockWait,
 		},
 	} {
 		if relation.shorter >= relation.longer {

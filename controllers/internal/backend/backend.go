@@ -14,6 +14,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/named"
 	"dblock.dev/dblock/controllers/internal/terms"
 	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/ledger/member"
 	"dblock.dev/dblock/pglock"
 )
 
@@ -26,7 +27,7 @@ type Place struct {
 	decide.Standing
 	Ref ledger.Ref
 	// Member is nil if there is no session.
-	Member *ledger.Member
+	Member *member.Member
 }
 
 // Ledgers are all the databases in use.
@@ -50,8 +51,8 @@ func (l Ledgers) Find(ref ledger.Ref) (places []Place) {
 func (l Ledgers) Look(ref ledger.Ref, db terms.Database) Place {
 	state, tried := l.Databases.Peek(RefOf(ref.Namespace, db))
 	place := Place{Ref: ref, Member: state.Member, Standing: decide.Standing{
-		Database: db, Address: cause.Line(state.Address), Problem: CauseOf(state.Problem), Offline: state.Member == nil, Untried: !tried,
-		Early: state.Early,
+		Database: db, Address: cause.Line(state.Address), Problem: state.Problem, Offline: state.Member == nil, Untried: !tried,
+		Early: state.Early, Bridged: state.Bridged,
 	}}
 	if member := state.Member; member != nil {
 		place.Row, place.Now, place.LedgerID = member.Lookup(ref), member.Now(), member.LedgerID()
@@ -59,13 +60,7 @@ func (l Ledgers) Look(ref ledger.Ref, db terms.Database) Place {
 		place.SQLWaiters = member.SQLWaiters(place.Row)
 	}
 	if state.Failing {
-		place.Failure = place.Problem
-	}
-	if state.Grants() {
-		place.Outdated = place.Problem
-	}
-	if state.Failing || state.Grants() {
-		place.Problem = nil
+		place.Failure, place.Problem = place.Problem, nil
 	}
 	return place
 }
@@ -112,9 +107,9 @@ func (l Ledgers) Do(ctx context.Context, at Place, call decide.Call) (reply deci
 		}
 		reply.Verdict, err = admit(ctx, at.Ref, call.Pods, call.Renew)
 	case decide.Release:
-		reply.Verdict, err = member.Finish(ctx, at.Ref, call.Succeeded, call.Outcome)
+		reply.Verdict, err = member.Release(ctx, at.Ref, call.Succeeded, call.Outcome)
 	case decide.Reassert:
-		if err = member.ReassertIn(ctx, call.Stamp.Slot, call.Stamp.Claim, call.Stamp.Token, call.Pods); ledger.BadData(err) {
+		if err = member.Reassert(ctx, call.Stamp.Claim, call.Stamp.Token, call.Stamp.Slot, call.Pods); ledger.BadData(err) {
 			err = ErrRefused
 		}
 	case decide.Raise:
@@ -151,12 +146,4 @@ func (Ledgers) Handoff(at Place) (time.Duration, bool) { return at.Member.Handof
 // RefOf returns the registry's name for a namespace's database.
 func RefOf(namespace string, db terms.Database) database.Ref {
 	return database.For(namespace, string(db))
-}
-
-// CauseOf converts a database's problem, which may be nil.
-func CauseOf(problem *database.Problem) *cause.Cause {
-	if problem == nil {
-		return nil
-	}
-	return cause.New(problem.Reason, "%s", problem.Message)
 }

@@ -5,6 +5,7 @@ import (
 
 	"dblock.dev/dblock/controllers/internal/decide"
 	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/ledger/member"
 )
 
 // LookNamed returns how a claim's MySQL locks stand: its row's once it is granted, or else those that it asks for.
@@ -42,7 +43,7 @@ func (l Ledgers) Grip(ref ledger.Ref, grip decide.Grip, held ledger.Claim) {
 
 // acquire asks for a grant only once the claim has its MySQL locks. It waits for those
 // only while it is next in the ledger, so that MySQL never decides the order of claims.
-func (l Ledgers) acquire(ctx context.Context, member *ledger.Member, call decide.Call) (ledger.Verdict, error) {
+func (l Ledgers) acquire(ctx context.Context, member *member.Member, call decide.Call) (ledger.Verdict, error) {
 	claim := call.Stamp.Claim
 	// One that has been woken is most likely next, and asking that first would cost a round trip.
 	if len(claim.MySQL) == 0 || l.Named.Pin(claim) || member.Called(claim.Ref) && l.Named.Seek(ctx, claim) {

@@ -8,6 +8,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/backend"
 	"dblock.dev/dblock/controllers/internal/terms"
 	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/ledger/member"
 	"dblock.dev/dblock/internal/timing"
 )
 
@@ -15,7 +16,7 @@ import (
 // have ended during the outage, so they are no reason to skip or fail another as busy.
 type backlog struct {
 	mu       sync.Mutex
-	sessions map[*ledger.Member]*arrears
+	sessions map[*member.Member]*arrears
 }
 
 type arrears struct {
@@ -24,9 +25,9 @@ type arrears struct {
 	until time.Time
 }
 
-func (b *backlog) add(member *ledger.Member, now time.Time) {
+func (b *backlog) add(joined *member.Member, now time.Time) {
 	found := &arrears{claims: map[ledger.Ref][]ledger.Mutex{}, until: now.Add(timing.Session)}
-	for _, row := range member.Rows() {
+	for _, row := range joined.Rows() {
 		if !row.Aside {
 			found.claims[row.Claim.Ref] = row.Claim.Mutexes
 		}
@@ -34,13 +35,13 @@ func (b *backlog) add(member *ledger.Member, now time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.forget(now); b.sessions == nil {
-		b.sessions = map[*ledger.Member]*arrears{}
+		b.sessions = map[*member.Member]*arrears{}
 	}
-	b.sessions[member] = found
+	b.sessions[joined] = found
 }
 
 func (b *backlog) forget(now time.Time) {
-	maps.DeleteFunc(b.sessions, func(_ *ledger.Member, a *arrears) bool { return len(a.claims) == 0 || now.After(a.until) })
+	maps.DeleteFunc(b.sessions, func(_ *member.Member, a *arrears) bool { return len(a.claims) == 0 || now.After(a.until) })
 }
 
 // clear notes a pass over a claim that saw it in these places.

@@ -20,6 +20,9 @@ func aJob(s *scene) {
 func TestDecisionsOnAJob(t *testing.T) {
 	takenOver := marked(ledger.MarkTakenOver)
 	fragile := func(pod *corev1.Pod) { restamp(pod, stopOnSessionLoss) }
+	withMySQL := func(pod *corev1.Pod) {
+		restamp(pod, func(c *ledger.Claim) { c.MySQL = []ledger.NamedLock{{Secret: "shop", Name: "orders"}} })
+	}
 	once := func(s *scene) { s.lock.Spec.Once = &v1alpha1.Once{Key: "{job}"} }
 	spoilt := func(s *scene) { s.standing.Row.Gaps, s.standing.Row.Claim.StopOnSessionLoss = 1, true }
 	uncached := func(s *scene) { s.uncached = []*corev1.Pod{Pod("a", Running)} }
@@ -43,16 +46,18 @@ func TestDecisionsOnAJob(t *testing.T) {
 		"granted, then suspended": {[]edit{heldWith("a"), pod("a"), suspended}, "void:a RELEASE()"},
 		"granted, then orphaned":  {[]edit{heldWith("a"), pod("a", Orphaned), jobGone}, "void:a RELEASE()"},
 
-		"running":                          {[]edit{heldWith("a"), pod("a", Running)}, "a=Acquired"},
-		"running, Job gone":                {[]edit{heldWith("a"), pod("a", Running, Orphaned), jobGone}, "a=Acquired"},
-		"running, not in the cache":        {[]edit{heldWith("a"), uncached, jobGone}, "a=Acquired"},
-		"running, not in the ledger":       {[]edit{pod("a", Running), pod("b", Running)}, "REASSERT(a,b) a=Acquired b=Acquired"},
-		"running in an outage":             {[]edit{pod("a", Running), unreachable}, ""},
-		"Stop in an outage":                {[]edit{pod("a", Running, fragile), unreachable}, "judge:backup a=SessionLost delete:a"},
-		"Stop while connecting":            {[]edit{pod("a", Running, fragile), connecting}, ""},
-		"Stop, and a gap before its start": {[]edit{heldWith("a"), pod("a"), spoilt}, "void:a ASIDE()"},
-		"held too long":                    {[]edit{heldWith("a"), pod("a", Running), overdue}, "judge:backup a=MaxHoldExceeded delete:a"},
-		"held too long between pods":       {[]edit{held, pod("a", Exited(1)), overdue}, "judge:backup RELEASE()"},
+		"running":                            {[]edit{heldWith("a"), pod("a", Running)}, "a=Acquired"},
+		"running, Job gone":                  {[]edit{heldWith("a"), pod("a", Running, Orphaned), jobGone}, "a=Acquired"},
+		"running, not in the cache":          {[]edit{heldWith("a"), uncached, jobGone}, "a=Acquired"},
+		"running, not in the ledger":         {[]edit{pod("a", Running), pod("b", Running)}, "REASSERT(a,b) a=Acquired b=Acquired"},
+		"running in an outage":               {[]edit{pod("a", Running), unreachable}, ""},
+		"Stop on a bridge":                   {[]edit{pod("a", Running, fragile), bridged}, ""},
+		"Stop with a MySQL lock on a bridge": {[]edit{pod("a", Running, fragile, withMySQL), bridged}, "judge:backup a=SessionLost delete:a"},
+		"Stop in an outage":                  {[]edit{pod("a", Running, fragile), unreachable}, "judge:backup a=SessionLost delete:a"},
+		"Stop while connecting":              {[]edit{pod("a", Running, fragile), connecting}, ""},
+		"Stop, and a gap before its start":   {[]edit{heldWith("a"), pod("a"), spoilt}, "void:a ASIDE()"},
+		"held too long":                      {[]edit{heldWith("a"), pod("a", Running), overdue}, "judge:backup a=MaxHoldExceeded delete:a"},
+		"held too long between pods":         {[]edit{held, pod("a", Exited(1)), overdue}, "judge:backup RELEASE()"},
 
 		"succeeded":              {[]edit{heldWith("a"), pod("a", Exited(0))}, "RELEASE(succeeded)"},
 		"released":               {[]edit{pod("a", Exited(0))}, "a=Released unfinalize:a"},
@@ -88,6 +93,7 @@ func TestDecisionsOnAPod(t *testing.T) {
 		"succeeded":             {[]edit{heldWith("a"), bare(Exited(0))}, "RELEASE(succeeded)"},
 		"failed":                {[]edit{heldWith("a"), bare(Exited(1))}, "RELEASE()"},
 		"stopped in an outage":  {[]edit{bare(Exited(0)), unreachable}, ""},
+		"evicted on a bridge":   {[]edit{bare(Exited(1), Deleted), bridged}, "unfinalize:a"},
 		"evicted in an outage":  {[]edit{bare(Exited(1), Deleted), unreachable}, "a=SessionLost unfinalize:a"},
 		"evicted on connecting": {[]edit{bare(Exited(1), Deleted), connecting}, ""},
 	}.run(t, func(s *scene) {

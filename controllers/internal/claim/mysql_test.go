@@ -16,7 +16,6 @@ func TestDecisionsOnAJobWithAMySQLLock(t *testing.T) {
 		s.lock.Spec.Mutexes = []v1alpha1.Mutex{{Name: "orders", MySQL: &v1alpha1.MySQLLock{SecretRef: v1alpha1.LocalRef{Name: "shop"}}}}
 	}
 	down := func(s *scene) { s.named.Problem = cause.New(v1alpha1.ReasonDatabaseUnreachable, "down") }
-	outdated := func(s *scene) { s.standing.Outdated = cause.New(v1alpha1.ReasonLedgerOutdated, "old") }
 	gap := func(s *scene) { s.named.Gap = true }
 	lacks := func(s *scene) { s.named.Lacks = cause.LacksNamed("orders", "connection 7", nil) }
 	stops := func(s *scene) { s.standing.Row.Claim.StopOnSessionLoss = true }
@@ -31,7 +30,6 @@ func TestDecisionsOnAJobWithAMySQLLock(t *testing.T) {
 		"lost during its grant":   {[]edit{pod("a"), lacks}, "ACQUIRE(a) a=WaitingForSQLClient", decide.Hold},
 		"MySQL is down":           {[]edit{queued, pod("a"), down}, "ASIDE(lock) a=DatabaseUnreachable", decide.LetGo},
 		"down is not busy":        {[]edit{pod("a"), down, whenBusy(v1alpha1.WhenBusySkip)}, "a=DatabaseUnreachable", decide.LetGo},
-		"the ledger is outdated":  {[]edit{pod("a"), outdated}, "a=LedgerOutdated", decide.LetGo},
 		"a gap":                   {[]edit{heldWith("a"), pod("a", Running), gap}, "GAP() a=SessionLost", decide.Hold},
 		"a gap, under Stop":       {[]edit{heldWith("a"), pod("a", Running), gap, stops}, "judge:backup a=SessionLost delete:a GAP()", decide.Hold},
 		"a retry behind a client": {[]edit{held, pod("b"), lacks}, "ADMIT(b) b=WaitingForSQLClient NOTE()", decide.Hold},

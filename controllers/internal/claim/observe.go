@@ -68,7 +68,7 @@ func (r *Runner) observe(ctx context.Context, ref ledger.Ref) (*pass, error) {
 			return nil, err
 		}
 	}
-	if row := o.place.Row; row.Granted() && row.State == ledger.StateHeld && terms.Limited(row.Claim) && o.place.Outdated == nil {
+	if row := o.place.Row; row.Granted() && row.State == ledger.StateHeld && terms.Limited(row.Claim) {
 		own, err := read.Get[v1alpha1.DBLock](ctx, r.Cluster, read.Cache, ref.Namespace, row.Claim.Lock, "")
 		if err != nil {
 			return nil, err

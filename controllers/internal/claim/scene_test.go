@@ -27,6 +27,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/sample"
 	"dblock.dev/dblock/controllers/internal/terms"
 	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/ledger/member"
 )
 
 // scene is a frozen cluster and ledger. One pass over it shows what is decided:
@@ -152,6 +153,12 @@ var (
 	connecting  = outage(v1alpha1.ReasonConnecting)
 )
 
+// bridged is a migration that has to wait, while bridges keep the advisory locks.
+func bridged(s *scene) {
+	outage(v1alpha1.ReasonLedgerOutdated)(s)
+	s.standing.Bridged = true
+}
+
 // restamp changes the claim in an object's stamp.
 func restamp(o object.Object, change func(*ledger.Claim)) {
 	stamp := *object.StampOf(o)
@@ -255,7 +262,7 @@ func (s *scene) Find(ref ledger.Ref) []backend.Place {
 }
 
 // session stands for the scene's one member, which is only ever compared.
-var session = new(ledger.Member)
+var session = new(member.Member)
 
 func (s *scene) Look(ref ledger.Ref, _ terms.Database) backend.Place {
 	place := backend.Place{Ref: ref, Standing: s.standing, Member: session}

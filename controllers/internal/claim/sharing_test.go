@@ -8,7 +8,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"dblock.dev/dblock/api/v1alpha1"
-	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/read"
 	"dblock.dev/dblock/controllers/internal/sample"
@@ -40,12 +39,10 @@ func TestDecisionsOnARun(t *testing.T) {
 		pod.Status.Conditions = []corev1.PodCondition{{Type: v1alpha1.PodConditionTurnedAway, Status: corev1.ConditionTrue, Reason: v1alpha1.ReasonMaxHoldExceeded}}
 	}
 	otherLock := func(pod *corev1.Pod) { pod.Labels[v1alpha1.LabelLock] = "other" }
-	outdated := func(s *scene) { s.standing.Outdated = cause.New(v1alpha1.ReasonLedgerOutdated, "text") }
 	done := joined("a", sample.Exited(0))
 
 	table{
 		"new":                      {[]edit{joined("a"), joined("b")}, "ACQUIRE(a,b) open:a open:b"},
-		"on an outdated ledger":    {[]edit{joined("a"), outdated}, "a=LedgerOutdated"},
 		"its only pod is replaced": {[]edit{queued}, "ASIDE()"},
 		"a step ends":              {[]edit{done, heldWith("a")}, "ADMIT() a=Released NOTE()"},
 		"a day between steps":      {[]edit{held, after(24 * time.Hour)}, "NOTE()"},

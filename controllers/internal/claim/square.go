@@ -17,12 +17,13 @@ import (
 	"dblock.dev/dblock/controllers/internal/terms"
 	"dblock.dev/dblock/controllers/internal/workload"
 	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/ledger/member"
 )
 
 // Square puts back every hold and pause that the cluster shows and a new member's ledger
 // lacks, before that member grants anything. It reads live, since the cache may
 // not show a pod that was let in just before the ledger lost it.
-func (r *Runner) Square(ctx context.Context, db database.Ref, member *ledger.Member) error {
+func (r *Runner) Square(ctx context.Context, db database.Ref, member *member.Member) error {
 	return r.square(ctx, db, member, read.Live, func(hold *workload.Hold) error {
 		at := backend.Place{Ref: hold.Stamp.Claim.Ref, Member: member, Standing: decide.Standing{LedgerID: member.LedgerID()}}
 		_, err := r.reassert(ctx, at, decide.Call{Op: decide.Reassert, Stamp: hold.Stamp, Pods: hold.Pods})
@@ -33,14 +34,14 @@ func (r *Runner) Square(ctx context.Context, db database.Ref, member *ledger.Mem
 // Inherit is Square for a ledger that has all that the last leader granted, so that a late
 // cache hides nothing. The cache shows any older hold, as in a namespace that was not served.
 // It may also show one that has ended, so only a live read puts anything back.
-func (r *Runner) Inherit(ctx context.Context, db database.Ref, member *ledger.Member) error {
+func (r *Runner) Inherit(ctx context.Context, db database.Ref, member *member.Member) error {
 	if r.square(ctx, db, member, read.Cache, func(*workload.Hold) error { return read.ErrStale }) == nil {
 		return nil
 	}
 	return r.Square(ctx, db, member)
 }
 
-func (r *Runner) square(ctx context.Context, db database.Ref, member *ledger.Member, from read.Source, lacks func(*workload.Hold) error) error {
+func (r *Runner) square(ctx context.Context, db database.Ref, member *member.Member, from read.Source, lacks func(*workload.Hold) error) error {
 	namespaces := r.Namespaces
 	if !db.Own() || len(namespaces) == 0 {
 		namespaces = []string{db.Namespace}
@@ -91,10 +92,7 @@ func (r *Runner) square(ctx context.Context, db database.Ref, member *ledger.Mem
 }
 
 // repause matters because people pause a lock in order to restore its database.
-func (r *Runner) repause(ctx context.Context, member *ledger.Member, lock *v1alpha1.DBLock) error {
-	if member.Outdated() != nil {
-		return nil
-	}
+func (r *Runner) repause(ctx context.Context, member *member.Member, lock *v1alpha1.DBLock) error {
 	shown := lock.Status.Pause
 	pause := ledger.Pause{Reason: shown.Reason, Since: shown.Since.Time, Until: ptr.Deref(shown.Until, metav1.Time{}).Time}
 	lost, err := member.Repause(ctx, lock.Namespace, lock.Name, pause)

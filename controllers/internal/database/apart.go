@@ -15,13 +15,13 @@ import (
 func (r *Registry) Apart(ctx context.Context, a, b Ref, addressOfB string) bool {
 	var addresses, ledgers []string
 	for _, ref := range []Ref{a, b} {
-		wanted, problem, answered := r.options.load(ctx, ref)
+		wanted := r.options.load(ctx, ref)
 		state, _ := r.Peek(ref)
 		address := r.addressOf(ref)
-		if address == "" && ref == b && problem == nil {
+		if address == "" && ref == b && wanted.Problem == nil {
 			address = addressOfB
 		}
-		if !answered || state.Connecting() || address == "" || problem == nil && Address(wanted.config) != address {
+		if wanted.Unanswered || state.Connecting() || address == "" || wanted.Problem == nil && Address(wanted.Config) != address {
 			return false
 		}
 		if addresses = append(addresses, address); state.Member != nil {

@@ -9,27 +9,26 @@ import (
 
 	"github.com/go-logr/logr"
 
-	"dblock.dev/dblock/controllers/internal/secret"
+	"github.com/jackc/pgx/v5"
+
+	"dblock.dev/dblock/controllers/internal/cause"
+	"dblock.dev/dblock/controllers/internal/follow"
 	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/ledger/member"
+	"dblock.dev/dblock/internal/ledger/session"
 	"dblock.dev/dblock/internal/timing"
 )
 
-const (
-	// Secrets are polled, because the controller may not list or watch them.
-	pollEvery = 4 * time.Second
-	// idleFor is how long a database stays connected after its last use.
-	idleFor = 15 * time.Second
-	// neededFor outlasts the pause between the passes of a claim that waits for a ledger.
-	neededFor = 5 * time.Second
-)
+// neededFor outlasts the pause between the passes of a claim that waits for a ledger.
+const neededFor = 5 * time.Second
 
-// keeper keeps one database connected.
+// keeper keeps one database connected. It is a [follow.Connection].
 type keeper struct {
 	*Registry
 	ref Ref
 	log logr.Logger
 
-	// The registry's mutex guards these. Only run writes state and retired.
+	// The registry's mutex guards these. Only its own goroutine writes state and retired.
 	state                State
 	lastUsed, lastNeeded time.Time
 	// connectedTo is the address that the session was last known to be at.
@@ -38,66 +37,74 @@ type keeper struct {
 	joined map[string]time.Time
 	// retired members are on a database that the Secret no longer names. They
 	// stay until their holds end, since other clusters may still use it.
-	retired []*ledger.Member
+	retired []*member.Member
 
 	// member is the latest, even if it has ended, and source is how it connected.
-	member *ledger.Member
+	member *member.Member
 	source source
+	// joiner last tried the settings in tried.
+	joiner member.Joiner
+	tried  source
 	// vanished is since when the database has been without the ledger that it had, or zero.
 	vanished time.Time
 }
 
 func (k *keeper) connected() bool { return k.member != nil && k.member.Context().Err() == nil }
 
-// owesReleases reports whether the ledger had claims of ours when we last saw it.
-// Those that are aside can wait for our return.
-func (k *keeper) owesReleases() bool { return k.member != nil && k.member.HasClaims() }
-
 func (k *keeper) run(ctx context.Context) {
-	for ctx.Err() == nil && !k.leaveIfIdle(ctx) {
-		state := k.refresh(ctx)
-		if k.connected() {
-			state.Member = k.member
-			if failure := k.member.Failure(); failure != nil && state.Problem == nil {
-				state.Problem, state.Failing = diagnose(state.Address, failure), true
-			} else if outdated := k.member.Outdated(); outdated != nil && state.Problem == nil {
-				state.Problem = diagnose(state.Address, outdated)
-			}
-		} else if state.Problem == nil {
-			state.Problem = connecting
-		}
-		state.Early = k.options.BridgeFor > 0 && k.source.config == nil && time.Since(k.since) < timing.Session
-		recovering := k.connected() && k.member.Health().Recovering
-		if recovering {
-			// If this fails, the recovery ends by its time.
-			_ = k.member.Excuse(ctx, func(reference string) bool { return k.unused(ctx, parseRef(reference)) })
-		}
-		k.publish(ctx, state)
-		k.closeRetired(func(m *ledger.Member) bool {
-			if len(m.Rows()) == 0 {
-				_ = m.Resign(ctx)
-			}
-			return m.Context().Err() != nil
-		})
-
-		pause := pollEvery
-		if state.Problem != nil || recovering {
-			pause = timing.Reconnect
-		}
-		var ended <-chan struct{}
-		if state.Member != nil {
-			ended = state.Member.Context().Done()
-		}
-		select {
-		case <-time.After(pause):
-		case <-ended:
-			k.log.Info("Session lost", "cause", secret.RootCause(context.Cause(k.member.Context())).Error())
-			k.options.Listener.SessionLost()
-			k.publish(ctx, State{Problem: connecting, Address: state.Address})
-		case <-ctx.Done():
-		}
-	}
+	follow.Run(ctx, k.log, k)
 	k.shutDown(ctx)
+}
+
+func (k *keeper) Read(ctx context.Context) follow.Reading[pgx.ConnConfig] {
+	return k.options.load(ctx, k.ref)
+}
+
+func (k *keeper) Current() source { return k.source }
+
+func (k *keeper) Session() context.Context {
+	if k.state.Member == nil {
+		return nil
+	}
+	return k.state.Member.Context()
+}
+
+// HasClaims reports whether the ledger had claims of ours when we last saw it.
+// Those that are aside can wait for our return.
+func (k *keeper) HasClaims() bool { return k.member != nil && k.member.HasClaims() }
+
+func (k *keeper) Publish(ctx context.Context, wanted *pgx.ConnConfig, problem *cause.Cause) (well bool) {
+	state := State{Problem: problem, Bridged: k.joiner.Bridged(ctx)}
+	state.Early = k.options.BridgeFor > 0 && k.source.Config == nil && time.Since(k.since) < timing.Session
+	if wanted != nil {
+		state.Address = Address(wanted)
+	}
+	var recovering bool
+	if k.connected() {
+		state.Member, recovering = k.member, k.member.Health().Recovering
+		if failure := k.member.Failure(); failure != nil && problem == nil {
+			state.Problem, state.Failing = diagnose(state.Address, failure), true
+		}
+	} else if problem == nil {
+		state.Problem = connecting
+	}
+	if recovering {
+		// If this fails, the recovery ends by its time.
+		_ = k.member.Excuse(ctx, func(reference string) bool { return k.unused(ctx, parseRef(reference)) })
+	}
+	k.publish(ctx, state)
+	k.closeRetired(func(m *member.Member) bool {
+		if len(m.Rows()) == 0 {
+			_ = m.Resign(ctx)
+		}
+		return m.Context().Err() != nil
+	})
+	return state.Problem == nil && !recovering
+}
+
+func (k *keeper) Lost(ctx context.Context, _ error) {
+	k.options.Listener.SessionLost()
+	k.publish(ctx, State{Problem: connecting, Address: k.state.Address})
 }
 
 // unused reports that another reference can have no holds in this ledger, as when its
@@ -109,60 +116,44 @@ func (k *keeper) unused(ctx context.Context, other Ref) bool {
 	return !other.Own() && !k.options.Listener.InUse(ctx, other)
 }
 
-// refresh brings the session in line with the Secret.
-func (k *keeper) refresh(ctx context.Context) State {
-	wanted, problem, answered := k.options.load(ctx, k.ref)
-	if !answered && k.source.config != nil {
-		// Trouble with the API server says nothing about the database.
-		wanted, problem = k.source, nil
-	}
-	if problem != nil {
-		// Deleting a namespace takes the Secret before the pods have stopped.
-		if !k.connected() && k.owesReleases() {
-			if err := k.join(ctx, k.source); err != nil {
-				k.log.V(1).Info("Can't reconnect with the last settings", "cause", secret.RootCause(err).Error())
-			}
-		}
-		return State{Problem: problem}
-	}
-
-	state := State{Address: Address(wanted.config)}
-	if k.connected() && wanted.version != k.source.version {
-		same, err := k.member.Adopt(ctx, wanted.config)
+func (k *keeper) Apply(ctx context.Context, wanted source) *cause.Cause {
+	if k.connected() && wanted.Version != k.source.Version {
+		same, err := k.member.Adopt(ctx, wanted.Config)
 		switch {
-		case noRoom(err) && state.Address == Address(k.source.config):
+		case ledger.NoRoom(err) && Address(wanted.Config) == Address(k.source.Config):
 			// The session works, and must not wait for a connection that only checks the new settings.
 		case err != nil:
-			state.Problem = wanted.diagnose(err)
+			return diagnoseWith(wanted.Config, err)
 		case same:
-			k.follow(wanted)
+			k.record(wanted)
 		default:
 			k.mu.Lock()
 			k.retired = append(k.retired, k.member)
 			k.mu.Unlock()
 			k.member = nil
-			k.publish(ctx, State{Problem: connecting, Address: state.Address})
+			k.publish(ctx, State{Problem: connecting, Address: Address(wanted.Config)})
 		}
 	}
-	if !k.connected() {
-		err := k.join(ctx, wanted)
-		if errors.Is(err, ledger.ErrOccupied) && k.makeWay(ctx, wanted) {
-			err = k.join(ctx, wanted)
-		}
-		if err != nil {
-			state.Problem = wanted.diagnose(err)
-		}
+	if k.connected() {
+		return nil
 	}
-	return state
+	err := k.join(ctx, wanted)
+	if errors.Is(err, session.ErrOccupied) && k.makeWay(ctx, wanted) {
+		err = k.join(ctx, wanted)
+	}
+	if err != nil {
+		return diagnoseWith(wanted.Config, err)
+	}
+	return nil
 }
 
 // makeWay ends the retired member, if any, whose database the Secret has come back to.
 func (k *keeper) makeWay(ctx context.Context, wanted source) bool {
 	before := len(k.retired)
-	k.closeRetired(func(member *ledger.Member) bool {
-		same, err := member.Adopt(ctx, wanted.config)
-		if same = same || noRoom(err); same {
-			k.leave(ctx, member)
+	k.closeRetired(func(retired *member.Member) bool {
+		same, err := retired.Adopt(ctx, wanted.Config)
+		if same = same || ledger.NoRoom(err); same {
+			k.leave(ctx, retired)
 		}
 		return same
 	})
@@ -176,16 +167,20 @@ func (k *keeper) join(ctx context.Context, from source) error {
 	listener := k.options.Listener
 	options := k.options.Member
 	options.Reference = k.ref.String()
-	options.ShareBudget, options.ByName = k.ref.Own(), true
+	options.ShareBudget = k.ref.Own()
 	options.Wake = listener.Wake
 	options.Changed = func(change ledger.Change) { listener.LocksChanged(ctx, k.ref, change) }
 
-	if k.member != nil && Address(from.config) == Address(k.source.config) {
+	if k.member != nil && Address(from.Config) == Address(k.source.Config) {
 		options.Previous, options.Reinstall = k.member, k.needsNewLedger()
 	}
 
-	member, err := ledger.Join(ctx, from.config, options)
-	if !errors.Is(err, ledger.ErrVanished) {
+	if from.Version != k.tried.Version {
+		k.joiner.Close()
+	}
+	k.tried = from
+	joined, err := k.joiner.Join(ctx, from.Config, options)
+	if !errors.Is(err, member.ErrVanished) {
 		k.vanished = time.Time{}
 	} else if k.vanished.IsZero() {
 		k.vanished = time.Now()
@@ -195,21 +190,21 @@ func (k *keeper) join(ctx context.Context, from source) error {
 	}
 	square := listener.Square
 	// After a first session, this controller may itself have granted elsewhere.
-	if heir, ok := listener.(Heir); ok && k.source.config == nil && member.Bequeathed() > 0 && member.Bequeathed() == k.term()-1 {
-		square = heir.Inherit
+	if k.source.Config == nil && joined.Bequeathed() > 0 && joined.Bequeathed() == k.term()-1 {
+		square = listener.Inherit
 	}
-	if err = square(ctx, k.ref, member); err == nil {
-		err = member.Settle(ctx)
+	if err = square(ctx, k.ref, joined); err == nil {
+		err = joined.Settle(ctx)
 	}
 	if err != nil {
 		if ctx.Err() != nil {
-			k.leave(ctx, member)
+			k.leave(ctx, joined)
 		}
-		member.Close()
+		joined.Close()
 		return err
 	}
-	k.member = member
-	k.follow(from)
+	k.member = joined
+	k.record(from)
 	return nil
 }
 
@@ -219,11 +214,11 @@ func (k *keeper) needsNewLedger() bool {
 	return !k.vanished.IsZero() && time.Since(k.vanished) > timing.Reinstall && time.Since(k.lastNeeded) < neededFor
 }
 
-// follow records the settings that the session is known to match.
-func (k *keeper) follow(from source) {
+// record keeps the settings that the session is known to match.
+func (k *keeper) record(from source) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.source, k.connectedTo = from, Address(from.config)
+	k.source, k.connectedTo = from, Address(from.Config)
 	if id := k.member.LedgerID(); k.joined[id].IsZero() {
 		k.joined[id] = time.Now()
 	}
@@ -234,8 +229,8 @@ func (k *keeper) publish(ctx context.Context, state State) {
 	before := k.state
 	k.state = state
 	k.mu.Unlock()
-	if ctx.Err() != nil || before.Member == state.Member && before.Address == state.Address && before.Early == state.Early &&
-		reflect.DeepEqual(before.Problem, state.Problem) {
+	if ctx.Err() != nil || before.Member == state.Member && before.Address == state.Address &&
+		before.Early == state.Early && before.Bridged == state.Bridged && reflect.DeepEqual(before.Problem, state.Problem) {
 		return
 	}
 	if state.Problem == nil {
@@ -246,8 +241,8 @@ func (k *keeper) publish(ctx context.Context, state State) {
 	k.options.Listener.StateChanged(ctx, k.ref, state)
 }
 
-func (k *keeper) closeRetired(done func(*ledger.Member) bool) {
-	kept := slices.DeleteFunc(slices.Clone(k.retired), func(member *ledger.Member) bool {
+func (k *keeper) closeRetired(done func(*member.Member) bool) {
+	kept := slices.DeleteFunc(slices.Clone(k.retired), func(member *member.Member) bool {
 		if !done(member) {
 			return false
 		}
@@ -259,13 +254,13 @@ func (k *keeper) closeRetired(done func(*ledger.Member) bool) {
 	k.mu.Unlock()
 }
 
-// leaveIfIdle takes a Secret's database out of the registry once nothing needs it.
-func (k *keeper) leaveIfIdle(ctx context.Context) bool {
-	if k.ref.Own() || k.owesReleases() || len(k.retired) > 0 || k.options.Listener.InUse(ctx, k.ref) {
+// LeaveIfIdle takes a Secret's database out of the registry once nothing needs it.
+func (k *keeper) LeaveIfIdle(ctx context.Context) bool {
+	if k.ref.Own() || k.HasClaims() || len(k.retired) > 0 || k.options.Listener.InUse(ctx, k.ref) {
 		return false
 	}
 	k.mu.Lock()
-	idle := time.Since(k.lastUsed) > idleFor
+	idle := time.Since(k.lastUsed) > follow.IdleFor
 	if idle {
 		delete(k.databases, k.ref)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/secret"
 	"dblock.dev/dblock/pglock"
 )
@@ -109,14 +110,14 @@ func (s settings) files() (contents [][]byte, err error) {
 
 // Reach connects once to the controller's own database, and returns what would keep it
 // from granting there, or nil. It changes nothing, so a replica that stands by can ask too.
-func Reach(ctx context.Context, options Options) *Problem {
-	wanted, problem, _ := options.load(ctx, Ref{})
-	if problem != nil {
-		return problem
+func Reach(ctx context.Context, options Options) *cause.Cause {
+	wanted := options.load(ctx, Ref{})
+	if wanted.Problem != nil {
+		return wanted.Problem
 	}
-	session, err := pglock.ConnectConfig(ctx, wanted.config)
+	session, err := pglock.ConnectConfig(ctx, wanted.Config)
 	if err != nil {
-		return wanted.diagnose(err)
+		return diagnoseWith(wanted.Config, err)
 	}
 	defer session.Close()
 	var usable bool
@@ -125,9 +126,9 @@ func Reach(ctx context.Context, options Options) *Problem {
 			has_database_privilege(current_database(), 'create'))`).Scan(&usable)
 	})
 	if err != nil {
-		return wanted.diagnose(err)
+		return diagnoseWith(wanted.Config, err)
 	} else if !usable {
-		return problemf(v1alpha1.ReasonDatabaseRefused, "database %s: %s", Address(wanted.config), rightsAdvice)
+		return cause.New(v1alpha1.ReasonDatabaseRefused, "database %s: %s", Address(wanted.Config), rightsAdvice)
 	}
 	return nil
 }

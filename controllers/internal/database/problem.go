@@ -8,29 +8,26 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/jackc/pgx/v5"
+
 	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/secret"
 	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/ledger/member"
+	"dblock.dev/dblock/internal/ledger/schema"
+	"dblock.dev/dblock/internal/ledger/session"
 	"dblock.dev/dblock/internal/timing"
 	"dblock.dev/dblock/pglock"
 )
-
-// Problem is why a database grants nothing. Its message holds no credential.
-type Problem struct {
-	Reason, Message string
-}
-
-func problemf(reason, format string, args ...any) *Problem {
-	return &Problem{Reason: reason, Message: fmt.Sprintf(format, args...)}
-}
 
 // ErrCluster is for a Listener to wrap when it is the API server that fails.
 var ErrCluster = errors.New("can't read the cluster's holders, to square them with the ledger")
 
 // diagnose sorts an error from connecting by what a person would do about it.
 // The message stays the same from one try to the next, since it goes on every
-// waiting pod.
-func diagnose(address string, err error) *Problem {
+// waiting pod. It holds no credential.
+func diagnose(address string, err error) *cause.Cause {
 	for _, known := range []struct {
 		err    error
 		reason string
@@ -38,67 +35,60 @@ func diagnose(address string, err error) *Problem {
 		{pglock.ErrPooled, v1alpha1.ReasonTransactionPooling},
 		{secret.ErrLocalHost, v1alpha1.ReasonSecretInvalid},
 		{pglock.ErrStandby, v1alpha1.ReasonStandby},
-		{ledger.ErrTooNew, v1alpha1.ReasonLedgerTooNew},
-		{ledger.ErrClaimsTooNew, v1alpha1.ReasonLedgerTooNew},
-		{ledger.ErrReadOnly, v1alpha1.ReasonDatabaseRefused},
+		{schema.ErrTooNew, v1alpha1.ReasonLedgerTooNew},
+		{member.ErrReadOnly, v1alpha1.ReasonDatabaseRefused},
 		{ErrCluster, v1alpha1.ReasonRecovering},
-		{ledger.ErrOccupied, v1alpha1.ReasonAnotherController},
+		{session.ErrOccupied, v1alpha1.ReasonAnotherController},
 	} {
 		if errors.Is(err, known.err) {
-			return problemf(known.reason, "database %s: %v", address, known.err)
+			return cause.New(known.reason, "database %s: %v", address, known.err)
 		}
 	}
-	if errors.Is(err, ledger.ErrVanished) {
-		return problemf(v1alpha1.ReasonLedgerMissing, "database %s: %v: a new one is installed once a claim needs it, and %.0f seconds have passed",
-			address, ledger.ErrVanished, timing.Reinstall.Seconds())
-	} else if errors.Is(err, ledger.ErrPartial) {
-		return problemf(v1alpha1.ReasonLedgerMissing, "database %s: %v: if none is under way, run: drop schema dblock cascade", address, ledger.ErrPartial)
+	if errors.Is(err, member.ErrVanished) {
+		return cause.New(v1alpha1.ReasonLedgerMissing, "database %s: %v: a new one is installed once a claim needs it, and %.0f seconds have passed",
+			address, member.ErrVanished, timing.Reinstall.Seconds())
+	} else if errors.Is(err, schema.ErrPartial) {
+		return cause.New(v1alpha1.ReasonLedgerMissing, "database %s: %v: if none is under way, run: drop schema dblock cascade", address, schema.ErrPartial)
 	}
-	if outdated, ok := errors.AsType[*ledger.OutdatedError](err); ok {
-		return problemf(v1alpha1.ReasonLedgerOutdated, "database %s: %v: %s", address, outdated, upgradeAdvice(outdated))
+	if outdated, ok := errors.AsType[*schema.MigrationError](err); ok {
+		return cause.New(v1alpha1.ReasonLedgerOutdated, "database %s: %v: %s", address, outdated, migrationAdvice(outdated))
 	}
 
 	pgErr, answered := errors.AsType[*pgconn.PgError](err)
 	switch {
 	case !answered:
-		return problemf(v1alpha1.ReasonDatabaseUnreachable, "database %s is unreachable: %v", address, secret.RootCause(err))
+		return cause.New(v1alpha1.ReasonDatabaseUnreachable, "database %s is unreachable: %v", address, secret.RootCause(err))
 	// PgBouncer reports a wrong password as a protocol violation.
 	case strings.HasPrefix(pgErr.Code, "28") || strings.Contains(pgErr.Message, "authentication failed"):
-		return problemf(v1alpha1.ReasonAuthenticationFailed, "database %s refused the login: %s", address, pgErr.Message)
+		return cause.New(v1alpha1.ReasonAuthenticationFailed, "database %s refused the login: %s", address, pgErr.Message)
 	case strings.HasPrefix(pgErr.Code, "57") || strings.HasPrefix(pgErr.Code, "08"):
-		return problemf(v1alpha1.ReasonDatabaseUnreachable, "database %s is unreachable: %s", address, pgErr.Message)
+		return cause.New(v1alpha1.ReasonDatabaseUnreachable, "database %s is unreachable: %s", address, pgErr.Message)
 	case pgErr.Code == "25006":
-		return diagnose(address, ledger.ErrReadOnly)
-	case noRoom(err):
-		return problemf(v1alpha1.ReasonDatabaseRefused, "database %s: %s: each cluster needs 2 connections, a third to check new settings, "+
+		return diagnose(address, member.ErrReadOnly)
+	case ledger.NoRoom(err):
+		return cause.New(v1alpha1.ReasonDatabaseRefused, "database %s: %s: each cluster needs 2 connections, a third to check new settings, "+
 			"and one for each bridge from a restart (delete from dblock.bridges ends those, with a gap)", address, pgErr.Message)
 	case pgErr.Code == "3D000":
-		return problemf(v1alpha1.ReasonDatabaseRefused, "database %s: %s: create it, or set dbname", address, pgErr.Message)
+		return cause.New(v1alpha1.ReasonDatabaseRefused, "database %s: %s: create it, or set dbname", address, pgErr.Message)
 	case pgErr.Code == "42501":
-		return problemf(v1alpha1.ReasonDatabaseRefused, "database %s: %s: %s", address, pgErr.Message, rightsAdvice)
+		return cause.New(v1alpha1.ReasonDatabaseRefused, "database %s: %s: %s", address, pgErr.Message, rightsAdvice)
 	default:
-		return problemf(v1alpha1.ReasonDatabaseRefused, "database %s: %s (SQLSTATE %s)", address, pgErr.Message, pgErr.Code)
+		return cause.New(v1alpha1.ReasonDatabaseRefused, "database %s: %s (SQLSTATE %s)", address, pgErr.Message, pgErr.Code)
 	}
 }
 
 const rightsAdvice = "the role needs CREATE on the database, or the ledger and grants that kubectl dblock schema prints"
 
-// diagnose adds what the settings themselves suggest.
-func (s source) diagnose(err error) *Problem {
-	problem := diagnose(Address(s.config), err)
+// diagnoseWith adds what the settings themselves suggest.
+func diagnoseWith(config *pgx.ConnConfig, err error) *cause.Cause {
+	problem := diagnose(Address(config), err)
 	if problem.Reason == v1alpha1.ReasonAuthenticationFailed {
-		problem.Message += secret.PasswordHint(s.config.Password)
+		problem.Message += secret.PasswordHint(config.Password)
 	}
 	return problem
 }
 
-// noRoom reports that the server, the database or the role has all the connections that it may.
-func noRoom(err error) bool {
-	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && pgErr.Code == "53300"
-}
-
-func upgradeAdvice(outdated *ledger.OutdatedError) string {
+func migrationAdvice(outdated *schema.MigrationError) string {
 	if outdated.Blocked() {
 		return "holds are kept, and the controller tries again until that transaction has ended"
 	}

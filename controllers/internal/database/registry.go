@@ -17,11 +17,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/controllers/internal/cause"
+	"dblock.dev/dblock/controllers/internal/follow"
 	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/ledger/member"
 )
-
-// MaxSecretsPerNamespace bounds the connections that one tenant can have the controller keep.
-const MaxSecretsPerNamespace = 16
 
 // Ref names a database by its Secret. The zero value is the controller's own.
 type Ref struct {
@@ -56,33 +56,33 @@ func parseRef(reference string) Ref {
 // State is how a database stands.
 type State struct {
 	// Member is nil while there is no session.
-	Member *ledger.Member
-	// Problem, if set, mostly forbids new grants: see Grants. There may still be a Member, such as
+	Member *member.Member
+	// Problem, if set, forbids new grants. There may still be a Member, such as
 	// after the Secret was deleted, and its holds can still be released.
-	Problem *Problem
+	Problem *cause.Cause
 	// Failing: the Problem is that the member's calls fail. Only more calls can show its end.
 	Failing bool
 	// Early: the controller has just started and has had no session, so a bridge may well have its holders' locks.
-	Early   bool
+	Early bool
+	// Bridged: it waits for the ledger to be migrated, and has seen that bridges have those locks.
+	Bridged bool
 	Address string
 }
 
 // Connecting reports that the outcome of a first try is still unknown.
-func (s State) Connecting() bool {
-	return s.Problem != nil && s.Problem.Reason == v1alpha1.ReasonConnecting
-}
+func (s State) Connecting() bool { return s.Problem.Is(v1alpha1.ReasonConnecting) }
 
-// Grants reports whether claims can have their turns. A ledger that waits for its
-// upgrade still grants correctly, and stopping would cost waiters their places.
-func (s State) Grants() bool {
-	return s.Member != nil && (s.Problem == nil || s.Problem.Reason == v1alpha1.ReasonLedgerOutdated)
-}
+// Grants reports whether claims can have their turns.
+func (s State) Grants() bool { return s.Member != nil && s.Problem == nil }
 
 // Listener is the controller's side of a Registry.
 type Listener interface {
 	// Square re-asserts the holds that a new member's ledger lacks. The member
 	// is not used until it has succeeded.
-	Square(context.Context, Ref, *ledger.Member) error
+	Square(context.Context, Ref, *member.Member) error
+	// Inherit stands in for Square, on a ledger which the leader just before this one left
+	// in good order, and which has lost nothing since.
+	Inherit(context.Context, Ref, *member.Member) error
 	// InUse reports whether any pod, or any DBLock that is not drained, names the database.
 	InUse(context.Context, Ref) bool
 	// The rest must not block.
@@ -90,13 +90,6 @@ type Listener interface {
 	StateChanged(context.Context, Ref, State)
 	Wake(ledger.Ref)
 	LocksChanged(context.Context, Ref, ledger.Change)
-}
-
-// Heir is a Listener that has less to do for a ledger which the leader just before this
-// one left in good order, and which has lost nothing since.
-type Heir interface {
-	// Inherit stands in for [Listener.Square].
-	Inherit(context.Context, Ref, *ledger.Member) error
 }
 
 // Options configure a Registry.
@@ -107,7 +100,7 @@ type Options struct {
 	// RefuseLocalHosts keeps tenants' Secrets from the controller's own pod, where a proxy may ask for no password.
 	RefuseLocalHosts bool
 	// Member has the settings that all members share.
-	Member   ledger.Options
+	Member   member.Options
 	Secrets  client.Reader
 	Listener Listener
 	Log      logr.Logger
@@ -151,7 +144,7 @@ func (r *Registry) Start(ctx context.Context) error {
 	return nil
 }
 
-var connecting = &Problem{Reason: v1alpha1.ReasonConnecting, Message: "connecting to the database"}
+var connecting = &cause.Cause{Reason: v1alpha1.ReasonConnecting, Message: "connecting to the database"}
 
 // Use starts connecting to a database, or keeps it from being closed as idle.
 func (r *Registry) Use(ref Ref) {
@@ -199,27 +192,18 @@ func (r *Registry) Peek(ref Ref) (state State, inUse bool) {
 	}
 }
 
-// State is Use and then Peek.
-//
-// Deprecated: call those two, which keep starting a connection apart from reading its state.
-func (r *Registry) State(ref Ref) State {
-	r.Use(ref)
-	state, _ := r.Peek(ref)
-	return state
-}
-
 // refusal says why a namespace may not have one more database, or returns nil.
-func (r *Registry) refusal(ref Ref) *Problem {
+func (r *Registry) refusal(ref Ref) *cause.Cause {
 	others := 0
 	for other := range r.databases {
 		if other.Namespace == ref.Namespace {
 			others++
 		}
 	}
-	if others < MaxSecretsPerNamespace {
+	if others < follow.MaxSecretsPerNamespace {
 		return nil
 	}
-	return problemf(v1alpha1.ReasonTooManyDatabases,
+	return cause.New(v1alpha1.ReasonTooManyDatabases,
 		"namespace %s uses %d database Secrets already, which is the most: share one of them", ref.Namespace, others)
 }
 
@@ -237,7 +221,7 @@ func (r *Registry) States() map[Ref]State {
 // Found is a claim's row in one ledger.
 type Found struct {
 	Database Ref
-	Member   *ledger.Member
+	Member   *member.Member
 	Row      *ledger.Row
 	// Retired: the Secret has since been pointed at another database.
 	Retired bool
@@ -249,7 +233,7 @@ func (r *Registry) Find(claim ledger.Ref) []Found {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var found []Found
-	look := func(ref Ref, member *ledger.Member, retired bool) {
+	look := func(ref Ref, member *member.Member, retired bool) {
 		if member == nil || member.Context().Err() != nil {
 			return
 		}

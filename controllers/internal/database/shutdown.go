@@ -4,13 +4,14 @@ import (
 	"context"
 
 	"dblock.dev/dblock/controllers/internal/secret"
-	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/ledger/member"
 	"dblock.dev/dblock/internal/timing"
 )
 
 // shutDown ends the keeper's sessions, so that the next controller has the least to make up for.
 func (k *keeper) shutDown(ctx context.Context) {
-	k.closeRetired(func(member *ledger.Member) bool {
+	k.joiner.Close()
+	k.closeRetired(func(member *member.Member) bool {
 		k.leave(ctx, member)
 		return true
 	})
@@ -22,7 +23,7 @@ func (k *keeper) shutDown(ctx context.Context) {
 	// That ends a call which gets no answer.
 	context.AfterFunc(ctx, k.member.Close)
 	// If either of these fails, the next recovery or the next controller only takes longer.
-	if !k.owesReleases() && !k.options.Listener.InUse(ctx, k.ref) {
+	if !k.HasClaims() && !k.options.Listener.InUse(ctx, k.ref) {
 		_ = k.member.Resign(ctx)
 	} else if term := k.term(); term > 0 {
 		_ = k.member.Bequeath(ctx, term)
@@ -43,7 +44,7 @@ func (k *keeper) term() int64 {
 }
 
 // leave closes a member with no gap for its holds, if it can.
-func (k *keeper) leave(ctx context.Context, member *ledger.Member) {
+func (k *keeper) leave(ctx context.Context, member *member.Member) {
 	ctx, cancel := lastCalls(ctx)
 	defer cancel()
 	if err := member.Leave(ctx, k.options.BridgeFor); err != nil {

@@ -21,8 +21,6 @@ type claim struct {
 	asked ledger.Claim
 	// obstacle is why it can't queue now. outage is set if its row is unknown.
 	obstacle, outage *cause.Cause
-	// outdated is why the pods that wait can't be let in under a hold.
-	outdated *cause.Cause
 }
 
 func claimOf(s Snapshot) claim {
@@ -40,20 +38,15 @@ func claimOf(s Snapshot) claim {
 		c.outage = s.Standing.Problem
 	}
 	c.Facts = s.Work.Facts(c.row, c.asked)
-	if old := s.Standing.Outdated; old != nil && c.Joining.Any(func(p proof.Pod) bool { return p.Joined }) {
-		// It would let a controller take over that knows nothing of such pods, and would free their hold.
-		c.obstacle, c.Joining, c.Enters, c.outdated = cmp.Or(c.obstacle, old), nil, false, old
-	}
 	return c
 }
 
-// namedObstacle is why a claim can't wait for its MySQL locks. An outdated ledger would let
-// a controller take over that knows nothing of them.
+// namedObstacle is why a claim can't wait for its MySQL locks.
 func (c claim) namedObstacle() *cause.Cause {
 	if c.row.Granted() || len(c.asked.MySQL) == 0 {
 		return nil
 	}
-	return cmp.Or(c.Named.Problem, c.Standing.Outdated)
+	return c.Named.Problem
 }
 
 // timeLeft is negative once a limit has passed, and zero if there is no limit.
@@ -90,7 +83,7 @@ func (c claim) patienceLeft() time.Duration {
 // refused returns why the claim may not try to be let in just now, or nil.
 func (c claim) refused() *cause.Cause {
 	if c.RetryIn <= 0 {
-		return c.outdated
+		return nil
 	}
 	return c.Refusal
 }
@@ -119,11 +112,21 @@ func (c claim) mustStop() *cause.Cause {
 		return cause.New(v1alpha1.ReasonSessionLost, "the MySQL lock or the advisory lock of %s was dropped under its holder, and onSessionLoss is Stop", c.row.Claim.Lock)
 	case c.row.Granted() && c.row.Gaps > 0 && c.row.Claim.StopOnSessionLoss:
 		return cause.New(v1alpha1.ReasonSessionLost, "the advisory lock of %s was dropped under its holder, and onSessionLoss is Stop", c.row.Claim.Lock)
-	case !c.row.Granted() && c.Stamp != nil && c.Stamp.Claim.StopOnSessionLoss && c.outage != nil && !c.outage.Inconclusive() && !c.Standing.Early:
+	case !c.row.Granted() && c.Stamp != nil && c.Stamp.Claim.StopOnSessionLoss && c.mayHaveGap():
 		return cause.New(v1alpha1.ReasonSessionLost, "the controller has no session to keep the advisory lock of %s on, and onSessionLoss is Stop", c.Stamp.Claim.Lock)
 	default:
 		return nil
 	}
+}
+
+// bridged reports that a holder whose controller has no session is known to have had no gap. No bridge keeps a MySQL lock.
+func (c claim) bridged() bool {
+	return c.Standing.Bridged && c.Stamp != nil && len(c.Stamp.Claim.MySQL) == 0
+}
+
+// mayHaveGap reports that a holder's locks may have been dropped, since its controller has no session.
+func (c claim) mayHaveGap() bool {
+	return c.outage != nil && !c.outage.Inconclusive() && !c.Standing.Early && !c.bridged()
 }
 
 // timedOut returns the end of a claim that has waited too long, or nil. While an

@@ -168,7 +168,7 @@ func Unserved(row *ledger.Row, namespaceGone bool) Call {
 func (c claim) view(r ruling, row *ledger.Row) workload.View {
 	v := workload.View{
 		Now: c.Now, Terms: c.Terms, Address: c.Standing.Address, Row: row,
-		Obstacle: c.obstacle, Outage: c.outage, Wait: r.wait, Stop: r.stop, Note: r.note,
+		Obstacle: c.obstacle, Outage: c.outage, Bridged: c.Standing.Bridged, Wait: r.wait, Stop: r.stop, Note: r.note,
 	}
 	if row.Granted() {
 		v.Stamp = c.binding()

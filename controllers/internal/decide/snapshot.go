@@ -76,12 +76,10 @@ type Standing struct {
 	Problem *cause.Cause
 	// Failure is why calls have been failing. That is no reason not to make them.
 	Failure *cause.Cause
-	// Outdated is why the ledger has yet to be upgraded.
-	Outdated *cause.Cause
 	// Offline: there is no session, so Row is unknown. Untried: nothing has begun to connect.
 	Offline, Untried bool
-	// Early: the controller has just started, and a bridge may well have the advisory locks.
-	Early bool
+	// Early: the controller has just started, and a bridge may well have the advisory locks. Bridged: one is known to.
+	Early, Bridged bool
 	// Retired: the Secret has since been pointed at another database.
 	Retired bool
 

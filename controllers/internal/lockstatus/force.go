@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"dblock.dev/dblock/api/v1alpha1"
-	"dblock.dev/dblock/controllers/internal/backend"
 	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/decide"
 	"dblock.dev/dblock/controllers/internal/effect"
@@ -59,7 +58,7 @@ func (r *Reconciler) forceRelease(ctx context.Context, dblock *v1alpha1.DBLock) 
 		db = s.Database
 	}
 	state := r.connect(dblock.Namespace, db)
-	if backend.CauseOf(state.Problem).Inconclusive() {
+	if state.Problem.Inconclusive() {
 		return decide.Soon, nil
 	}
 

@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"dblock.dev/dblock/api/v1alpha1"
-	"dblock.dev/dblock/controllers/internal/backend"
 	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/decide"
 	"dblock.dev/dblock/controllers/internal/effect"
@@ -24,7 +23,7 @@ const historyStays = 30 * time.Second
 
 func (r *Reconciler) answerHistory(ctx context.Context, lock *v1alpha1.DBLock) (time.Duration, error) {
 	state := r.connect(lock.Namespace, terms.DatabaseOf(lock))
-	if backend.CauseOf(state.Problem).Inconclusive() {
+	if state.Problem.Inconclusive() {
 		return decide.Soon, nil
 	}
 	var turns []ledger.Turn

@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"dblock.dev/dblock/api/v1alpha1"
-	"dblock.dev/dblock/controllers/internal/backend"
 	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/database"
 	"dblock.dev/dblock/controllers/internal/decide"
@@ -25,7 +24,7 @@ import (
 // its answer can be guarded, and never removes a later question.
 func (r *Reconciler) answerPause(ctx context.Context, lock *v1alpha1.DBLock) (time.Duration, error) {
 	state := r.connect(lock.Namespace, terms.DatabaseOf(lock))
-	if backend.CauseOf(state.Problem).Inconclusive() {
+	if state.Problem.Inconclusive() {
 		return decide.Soon, nil
 	}
 	var asked v1alpha1.PauseRequest

@@ -91,7 +91,7 @@ func (r *Reconciler) update(ctx context.Context, lock *v1alpha1.DBLock, pace *ra
 	servers := terms.MySQLSecrets(lock)
 	r.Ledgers.Named.Use(lock.Namespace, servers)
 	mysql, connecting := r.Ledgers.Named.Problem(lock.Namespace, servers)
-	if told := lock.Status.ObservedGeneration == lock.Generation; backend.CauseOf(state.Problem).Withheld(told) || connecting && !told {
+	if told := lock.Status.ObservedGeneration == lock.Generation; state.Problem.Withheld(told) || connecting && !told {
 		return 0, nil
 	}
 	s, err := r.describe(ctx, lock, state, mysql)
@@ -123,10 +123,7 @@ func (r *Reconciler) connect(namespace string, db terms.Database) database.State
 func (r *Reconciler) describe(ctx context.Context, lock *v1alpha1.DBLock, state database.State, mysql *cause.Cause) (snapshot, error) {
 	bad := terms.Check(lock, r.Tenancy)
 	s := snapshot{lock: lock, cluster: r.ClusterUID, address: cause.Line(state.Address), ready: bad, failing: state.Failing, now: r.Cluster.Now()}
-	if !state.Grants() {
-		s.ready = cmp.Or(s.ready, backend.CauseOf(state.Problem))
-	}
-	s.ready = cmp.Or(s.ready, mysql)
+	s.ready = cmp.Or(s.ready, state.Problem, mysql)
 	if member := state.Member; member != nil {
 		keys := terms.FixedKeys(lock)
 		if bad.Is(v1alpha1.ReasonScopeForbidden) {
@@ -152,7 +149,7 @@ func (r *Reconciler) describe(ctx context.Context, lock *v1alpha1.DBLock, state 
 			s.ready = cmp.Or(s.ready, cause.NotGranted(verdict, anyone, nil, cause.Limits{Budget: member.Budget(), MaxClaims: r.Ledgers.MaxClaims}))
 		}
 	}
-	s.ready = cmp.Or(s.ready, backend.CauseOf(state.Problem), cause.New(v1alpha1.ReasonAvailable, "the lock is usable"))
+	s.ready = cmp.Or(s.ready, cause.New(v1alpha1.ReasonAvailable, "the lock is usable"))
 	return s, nil
 }
 

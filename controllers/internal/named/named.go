@@ -15,7 +15,7 @@ import (
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/cause"
-	"dblock.dev/dblock/controllers/internal/database"
+	"dblock.dev/dblock/controllers/internal/follow"
 	"dblock.dev/dblock/internal/ledger"
 )
 
@@ -102,7 +102,7 @@ func (l *Locks) refusal(namespace string) *cause.Cause {
 			others++
 		}
 	}
-	if others < database.MaxSecretsPerNamespace {
+	if others < follow.MaxSecretsPerNamespace {
 		return nil
 	}
 	return cause.New(v1alpha1.ReasonTooManyDatabases, "namespace %s uses %d MySQL Secrets already, which is the most: share one of them", namespace, others)

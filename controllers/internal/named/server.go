@@ -6,20 +6,15 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/go-sql-driver/mysql"
+
 	"dblock.dev/dblock/controllers/internal/cause"
-	"dblock.dev/dblock/controllers/internal/secret"
+	"dblock.dev/dblock/controllers/internal/follow"
 	"dblock.dev/dblock/internal/timing"
 	"dblock.dev/dblock/mylock"
 )
 
-const (
-	// Secrets are polled, because the controller may not list or watch them.
-	pollEvery = 4 * time.Second
-	// idleFor is how long a server stays connected after its last use.
-	idleFor = 15 * time.Second
-)
-
-// server keeps one Secret's session.
+// server keeps one Secret's session. It is a [follow.Connection].
 type server struct {
 	*Locks
 	name Server
@@ -45,32 +40,25 @@ func (s *server) run() {
 	ctx, stop := context.WithCancel(s.ctx)
 	defer stop()
 	go s.nameBlockers(ctx)
-	for ctx.Err() == nil && !s.leaveIfIdle(ctx) {
-		trouble, pause := s.refresh(ctx), pollEvery
-		if s.publish(ctx, trouble); trouble != nil {
-			pause = timing.Reconnect
-		}
-		var ended <-chan struct{}
-		if s.session != nil {
-			ended = s.session.Context().Done()
-		}
-		select {
-		case <-time.After(pause):
-		case <-ended:
-			s.lost(ctx, context.Cause(s.session.Context()))
-		case <-ctx.Done():
-		}
-	}
+	follow.Run(ctx, s.Log.WithValues("database", s.name.String()), s)
 	s.replace(nil)
 }
 
-func (s *server) lost(ctx context.Context, why error) {
-	s.Log.Info("Session lost", "database", s.name.String(), "cause", secret.RootCause(why).Error())
+func (s *server) Current() source { return s.source }
+
+func (s *server) Session() context.Context {
+	if s.session == nil {
+		return nil
+	}
+	return s.session.Context()
+}
+
+func (s *server) Lost(ctx context.Context, why error) {
 	s.Listener.SessionLost()
 	s.replace(nil)
 	// The next try would be as slow to fail, or would fail only at its first lock.
 	if errors.Is(why, context.DeadlineExceeded) || errors.Is(why, mylock.ErrPooled) {
-		s.publish(ctx, s.source.diagnose(why))
+		s.Publish(ctx, nil, diagnose(s.source.Config, why))
 		select {
 		case <-time.After(timing.Reconnect):
 		case <-ctx.Done():
@@ -78,30 +66,17 @@ func (s *server) lost(ctx context.Context, why error) {
 	}
 }
 
-// refresh brings the session in line with the Secret, and returns what is wrong.
-func (s *server) refresh(ctx context.Context) *cause.Cause {
-	wanted, trouble, answered := s.load(ctx, s.name)
-	switch {
-	case !answered && s.source.config != nil:
-		// Trouble with the API server says nothing about MySQL.
-		wanted = s.source
-	case trouble != nil:
-		// Deleting a namespace takes the Secret before the pods have stopped.
-		if !s.connected() && s.source.config != nil && s.needed() {
-			_ = s.follow(ctx, s.source)
-		}
-		return trouble
-	}
-	if s.connected() && wanted.version == s.source.version {
+func (s *server) Apply(ctx context.Context, wanted source) *cause.Cause {
+	if s.connected() && wanted.Version == s.source.Version {
 		s.probe(ctx)
 		return nil
 	}
-	switch err := s.follow(ctx, wanted); {
-	case full(err) && s.connected() && wanted.config.Addr == s.source.config.Addr:
+	switch err := s.connect(ctx, wanted); {
+	case full(err) && s.connected() && wanted.Config.Addr == s.source.Config.Addr:
 		// The session that is to be kept may be the very one that fills the server.
 		s.adopt(wanted)
 	case err != nil:
-		return wanted.diagnose(err)
+		return diagnose(wanted.Config, err)
 	}
 	return nil
 }
@@ -112,19 +87,19 @@ func (s *server) probe(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(s.session.Context(), cancel)()
-	_ = s.follow(ctx, s.source)
+	_ = s.connect(ctx, s.source)
 }
 
 // adopt keeps the session, and has its further connections use other settings.
 func (s *server) adopt(to source) {
 	s.source = to
-	s.session.SetConfig(to.config)
+	s.session.SetConfig(to.Config)
 }
 
-// follow connects with some settings. A session on the same server keeps its locks, as after a new
+// connect tries some settings. A session on the same server keeps its locks, as after a new
 // password. One on another is closed, so its holds have a gap, and take their locks where clients now are.
-func (s *server) follow(ctx context.Context, to source) error {
-	session, err := mylock.ConnectConfig(ctx, to.config)
+func (s *server) connect(ctx context.Context, to source) error {
+	session, err := mylock.ConnectConfig(ctx, to.Config)
 	if err != nil {
 		return err
 	}
@@ -148,13 +123,13 @@ func (s *server) replace(session *mylock.Session) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.session = session; session != nil {
-		s.address = s.source.config.Addr
+		s.address = s.source.Config.Addr
 	}
 	close(s.changed)
 	s.changed = make(chan struct{})
 }
 
-func (s *server) publish(ctx context.Context, trouble *cause.Cause) {
+func (s *server) Publish(ctx context.Context, _ *mysql.Config, trouble *cause.Cause) (well bool) {
 	s.mu.Lock()
 	news := s.connecting || !reflect.DeepEqual(s.trouble, trouble)
 	s.trouble, s.connecting = trouble, false
@@ -165,7 +140,7 @@ func (s *server) publish(ctx context.Context, trouble *cause.Cause) {
 	}
 	s.mu.Unlock()
 	if !news || ctx.Err() != nil {
-		return
+		return trouble == nil
 	}
 	if trouble == nil {
 		s.Log.Info("Database ready", "database", s.name.String(), "address", s.address)
@@ -173,6 +148,7 @@ func (s *server) publish(ctx context.Context, trouble *cause.Cause) {
 		s.Log.Info("Database not ready", "database", s.name.String(), "reason", trouble.Reason, "message", trouble.Message)
 	}
 	s.Listener.ServerChanged(ctx, s.name)
+	return trouble == nil
 }
 
 // await returns a live session, or nil if ctx ends first or s is nil.
@@ -192,8 +168,8 @@ func (s *server) await(ctx context.Context) *mylock.Session {
 	return nil
 }
 
-// needed reports whether any claim has a lock here, or waits for one.
-func (s *server) needed() bool {
+// HasClaims reports whether any claim has a lock here, or waits for one.
+func (s *server) HasClaims() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, g := range s.grips {
@@ -206,13 +182,13 @@ func (s *server) needed() bool {
 	return false
 }
 
-func (s *server) leaveIfIdle(ctx context.Context) bool {
-	if s.Listener.UsesServer(ctx, s.name) || s.needed() {
+func (s *server) LeaveIfIdle(ctx context.Context) bool {
+	if s.Listener.UsesServer(ctx, s.name) || s.HasClaims() {
 		return false
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	idle := time.Since(s.lastUsed) > idleFor
+	idle := time.Since(s.lastUsed) > follow.IdleFor
 	if idle {
 		delete(s.servers, s.name)
 	}

@@ -49,7 +49,7 @@ func (s Self) text() string {
 	own, _ := s.Databases.Peek(database.Ref{})
 	status.Database, status.Reason = cause.Line(own.Address), v1alpha1.ReasonAvailable
 	if own.Problem != nil {
-		status.Reason, status.Message = own.Problem.Reason, cause.Line(own.Problem.Message)
+		status.Reason, status.Message = own.Problem.Reason, own.Problem.Message
 	}
 	// Strings always encode.
 	text, _ := json.Marshal(status)

@@ -18,7 +18,6 @@ import (
 
 var _ interface {
 	database.Listener
-	database.Heir
 } = (*Router)(nil)
 
 func indexKey(db database.Ref) string { return read.DatabaseKey(terms.Database(db.Secret)) }

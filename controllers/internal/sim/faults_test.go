@@ -13,7 +13,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/hack/chaos/history"
 	"dblock.dev/dblock/hack/sim/kubemodel"
-	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/ledger/schema"
 )
 
 // faultKind is one way for things to go wrong. strike returns false if it can't just now.
@@ -361,6 +361,6 @@ func (e *episode) restoreDump(load string) {
 	e.exec(e.sql.admin, "select pg_terminate_backend(pid) from pg_stat_activity where datname = current_database() and state like 'idle in transaction%'")
 	owner := e.dbs[0].User
 	e.exec(e.sql.admin, "drop schema dblock cascade; set role "+owner)
-	e.exec(e.sql.admin, ledger.Script(owner))
+	e.exec(e.sql.admin, schema.Current().Script(owner))
 	e.exec(e.sql.admin, "reset role; "+load)
 }

@@ -24,6 +24,7 @@ import (
 	"dblock.dev/dblock/hack/chaos/history"
 	"dblock.dev/dblock/hack/sim/pgsim"
 	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/ledger/member"
 	"dblock.dev/dblock/pglock"
 )
 
@@ -69,7 +70,7 @@ func (s *site) start() {
 	var seen sync.Map
 	p.Controller = wiring.New(wiring.Parts{
 		Client: apiClient{p: p}, Live: apiClient{p: p, live: true}, Owners: p, Recorder: p, Tenancy: []string{"*"},
-		Databases: registry.Options{Own: config, Dial: dial, Member: ledger.Options{Cluster: s.Name, ClusterName: s.Name}, Log: logr.Discard()},
+		Databases: registry.Options{Own: config, Dial: dial, Member: member.Options{Cluster: s.Name, ClusterName: s.Name}, Log: logr.Discard()},
 		Claim:     func(ref ledger.Ref, _ route.Priority) { claims.add(ref, 0) },
 		Condition: conditions.add,
 		Lock: func(key types.NamespacedName, _ route.Priority, after time.Duration) {

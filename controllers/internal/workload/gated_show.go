@@ -49,7 +49,7 @@ func (g gated) show(v View, failure *cause.Cause) (effects effect.List) {
 			w = no(failure)
 		}
 		letGo := object.HasFinalizer(pod) && !g.needsFinalizer(v, pod)
-		if letGo && v.Outage != nil && pod.Stamp != nil && !toldOfGap(pod.Pod) {
+		if letGo && v.inGap(pod.Stamp) && !toldOfGap(pod.Pod) {
 			// It will be gone by the time that the ledger counts this gap.
 			w = no(cause.EndedInAGap(pod.Stamp.Claim))
 		}

@@ -93,7 +93,7 @@ func (q request) show(v View) (effects effect.List) {
 		effects, done = append(effects, q.tell(v, v1alpha1.PhaseWaiting, wait)...), wait.Is(v1alpha1.ReasonDraining)
 	}
 	if done && object.HasFinalizer(q.dblock) && !q.mustStay(v) {
-		if v.Outage != nil && q.acquired() && q.stamp != nil {
+		if q.acquired() && v.inGap(q.stamp) {
 			// It will be gone by the time that the ledger counts this gap.
 			effects = append(effects, q.tell(v, v1alpha1.PhaseReleased, cause.EndedInAGap(q.stamp.Claim))...)
 		}

@@ -184,8 +184,15 @@ type View struct {
 
 	// Obstacle keeps the claim from queueing, and Outage means that Row is unknown.
 	Obstacle, Outage *cause.Cause
+	// Bridged: in spite of the outage, bridges are known to have the advisory locks of every hold.
+	Bridged bool
 	// Wait is why it is not let in, and Stop why it must stop.
 	Wait, Stop *cause.Cause
 	// Note explains a hold that lasts.
 	Note string
+}
+
+// inGap reports whether an outage has left a holder without its locks. stamp is nil for one that never held.
+func (v View) inGap(stamp *object.Stamp) bool {
+	return v.Outage != nil && stamp != nil && (!v.Bridged || len(stamp.Claim.MySQL) > 0)
 }

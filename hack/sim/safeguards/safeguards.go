@@ -6,7 +6,7 @@ type safeguard struct{ name, file, code, instead string }
 
 const (
 	internal = "controllers/internal/"
-	sql      = "internal/ledger/sql/"
+	sql      = "internal/ledger/schema/sql/routines/"
 )
 
 var safeguards = []safeguard{
@@ -28,13 +28,13 @@ var safeguards = []safeguard{
 	{"a leader is demoted first", internal + "workload/candidate.go", `f.Open = c.stamp != nil || object.Leads(c.pod) && object.ElectionOf(c.pod) != ""`, ""},
 	{"a namespace can go", internal + "workload/result.go", "return !doomed && ", "return "},
 	{"fenced transactions", sql + "40_fence.sql", "return not exists (select from dblock.fences where token = its_token);", "return true;"},
-	{"a restore ends sessions", sql + "20_members.sql", "<> 'dblock.claims'::regclass::oid::text then", "is null then"},
+	{"a restore ends sessions", sql + "20_members.sql", "and split_part(l.history, '/', 1) = 'dblock.claims'::regclass::oid::text)", ")"},
 	{"a start is a loss", sql + "20_members.sql", "where (history, started) is distinct from (now_history, pg_postmaster_start_time());", "where history is distinct from now_history;"},
 	{"the recovery's wait", sql + "50_grant.sql", "if dblock.recovering() then", "if false then"},
 	{"sessions that rejoin", sql + "65_batch.sql", "present || unsettled", "present"},
 	{"advisory locks", sql + "65_batch.sql", "if not locked then", "if false then"},
-	{"a failed call's locks", "internal/ledger/batch.go", "err != nil && r.Touched", "err != nil && false"},
-	{"a woken waiter asks again", "internal/ledger/waiters.go", "w != nil && !w.called &&", "w != nil &&"},
+	{"a failed call's locks", "internal/ledger/batch/serve.go", "err != nil && r.Touched", "err != nil && false"},
+	{"a woken waiter asks again", "internal/ledger/mirror/waiters.go", "w != nil && !w.called &&", "w != nil &&"},
 	{"dormant waiters are stirred", sql + "50_grant.sql", "perform dblock.stir(key) from unnest(keys) key;", ""},
 	{"joined pods keep a request", internal + "workload/request_guests.go", "f.Running = slices.Concat(g.Running, ", "f.Running = slices.Concat(nil, "},
 	{"no pod joins a deleted request", internal + "workload/request_guests.go", "if q.open() && rows.Row.Granted() && len(g.ready()) > 0 {", "if false {"},

@@ -1,0 +1,66 @@
+package member
+
+import (
+	"context"
+	"time"
+
+	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/pglock"
+)
+
+// Lookup returns the member's row for a claim, or nil, without asking the
+// database. The caller must not change it.
+func (m *Member) Lookup(ref ledger.Ref) *ledger.Row { return m.rows.Lookup(ref) }
+
+// Rows returns all the member's rows, in no order. The caller must not change them.
+func (m *Member) Rows() []*ledger.Row { return m.rows.Rows() }
+
+// HasClaims reports whether the member has a row that is not aside.
+func (m *Member) HasClaims() bool { return m.rows.HasClaims() }
+
+// Called is [mirror.Mirror.Called].
+func (m *Member) Called(ref ledger.Ref) bool { return m.rows.Called(ref) }
+
+// Successors is [mirror.Mirror.Successors].
+func (m *Member) Successors(hold *ledger.Row) []*ledger.Row { return m.rows.Successors(hold) }
+
+// SQLWaiters is [mirror.Mirror.SQLWaiters].
+func (m *Member) SQLWaiters(row *ledger.Row) []ledger.SQLWaiter { return m.rows.SQLWaiters(row) }
+
+// Recall is [mirror.Mirror.Recall], for as long as the member lives.
+func (m *Member) Recall(claim ledger.Claim) ledger.Verdict {
+	if m.Context().Err() != nil {
+		return ""
+	}
+	return m.rows.Recall(claim)
+}
+
+// Limit returns the verdict that a limit would give a new claim on this many
+// mutexes, or "" if none would.
+func (m *Member) Limit(namespace string, mutexes int) ledger.Verdict {
+	return m.rows.Limit(namespace, mutexes, m.Health().Room)
+}
+
+// Handoff returns, once, how long ago the release happened that woke a claim. It
+// returns false for a claim that found the lock free.
+func (m *Member) Handoff(ref ledger.Ref) (time.Duration, bool) {
+	released, ok := m.rows.Handoff(ref)
+	return max(0, m.Now().Sub(released)), ok
+}
+
+// Describe is [listener.Listener.Describe].
+func (m *Member) Describe(ctx context.Context, keys []pglock.Key, namespace, lock string, most int) (ledger.Description, error) {
+	return m.listener.Describe(ctx, keys, namespace, lock, most)
+}
+
+// HoldOf returns any member's hold that has this token, or nil.
+func (m *Member) HoldOf(ctx context.Context, token int64) (hold *ledger.Row, err error) {
+	err = m.worker.Query(ctx, &hold, "select (select to_jsonb(c) from dblock.claims c where token = $1 and state in ('held', 'revoked'))", token)
+	return hold, err
+}
+
+// Past returns up to most of the latest turns of those that came through a lock, in any cluster, newest first.
+func (m *Member) Past(ctx context.Context, namespace, lock string, most int) (turns []ledger.Turn, err error) {
+	err = m.worker.Query(ctx, &turns, "select dblock.latest_turns($1, $2)", namespace+"/"+lock, most)
+	return turns, err
+}

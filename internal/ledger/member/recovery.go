@@ -1,0 +1,43 @@
+package member
+
+import "context"
+
+// Settle says that the ledger has every hold of this member's cluster. After a
+// promotion or a restore, grants wait for that from every member.
+func (m *Member) Settle(ctx context.Context) error {
+	return m.worker.Do(ctx, func() error {
+		err := m.session.Query(nil, "select dblock.settle($1)", m.session.Member())
+		if err == nil {
+			m.session.AllowTakeOver()
+		}
+		return err
+	})
+}
+
+// expectOthers has a recovery wait for as many members as the previous one, which may be nil,
+// knew of. A ledger that is new, or older than some of them, would not wait for those.
+func (m *Member) expectOthers(previous *Member) error {
+	if previous == nil || previous.Health().Members <= m.Health().Members {
+		return nil
+	}
+	return m.session.Query(nil, "select dblock.expect($1, $2, $3)", m.session.Member(), previous.Health().Members, previous.ledgerID == m.ledgerID)
+}
+
+// Excuse ends a recovery's wait for those of the cluster's other references that are
+// absent, and that unused says have no holds here. Nothing else would ever settle them.
+func (m *Member) Excuse(ctx context.Context, unused func(reference string) bool) error {
+	var awaited []string
+	err := m.worker.Query(ctx, &awaited, "select dblock.awaited($1)", m.session.Member())
+	for _, reference := range awaited {
+		if err == nil && unused(reference) {
+			err = m.worker.Query(ctx, nil, "select dblock.excuse($1, $2)", m.session.Member(), reference)
+		}
+	}
+	return err
+}
+
+// Confirm fails, and ends the member, if the ledger has been restored since the member joined it.
+// [Member.Describe] doesn't check that, so it can show no pause where one is yet to be put back.
+func (m *Member) Confirm(ctx context.Context) error {
+	return m.worker.Query(ctx, nil, "select dblock.check_session($1)", m.session.Member())
+}

@@ -1,0 +1,135 @@
+package schema
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+var (
+	// ErrTooNew means that a later release has migrated the ledger.
+	ErrTooNew = errors.New("the ledger is newer than this controller: upgrade the controller")
+	// ErrPartial means that a restore is under way, or has failed half way.
+	ErrPartial = errors.New("only a part of the ledger is there, as during a restore")
+)
+
+// State is how a database's ledger compares with a schema.
+type State int
+
+// The states.
+const (
+	Missing State = iota
+	// Outdated: it has an older version, or its functions have been altered.
+	Outdated
+	UpToDate
+)
+
+// Installation is what [Schema.Inspect] finds.
+type Installation struct {
+	State State
+	// Version is zero if the ledger is missing.
+	Version int
+	// Role and Database are the connection's.
+	Role, Database string
+	// Owned: the role has the rights of the ledger's owner.
+	Owned bool
+}
+
+// MigrationError says why a ledger that is outdated was left as it is.
+type MigrationError struct {
+	Installation
+	// Wanted is the version that the controller works on.
+	Wanted int
+	// Failure is the server's answer. It is nil if the role has no right to migrate the ledger.
+	Failure *pgconn.PgError
+}
+
+func (e *MigrationError) Error() string {
+	found := fmt.Sprintf("the ledger must be migrated from version %d to %d", e.Version, e.Wanted)
+	if e.Version == e.Wanted {
+		found = "the ledger's functions or views were altered and must be put back"
+	}
+	if e.Failure == nil {
+		return found + ", and the controller's role may not do that"
+	}
+	return found + ", but " + e.Failure.Message
+}
+
+// Blocked reports whether the migration only gave way to another transaction, and
+// so needs nobody's help once that has ended.
+func (e *MigrationError) Blocked() bool { return e.Failure != nil && e.Failure.Code == "55P03" }
+
+// A restore makes functions, then tables, and each table's primary key only after its data.
+// Of the functions, which come in order of name, absent_since is among the first.
+const inspection = `select current_user, current_database(),
+	count(*) filter (where tablename = 'ledger') > 0,
+	count(*) filter (where tablename = 'ledger' and pg_has_role(tableowner, 'usage')) > 0,
+	case when count(*) filter (where tablename = 'ledger') = 0
+		then exists (select from pg_proc p join pg_namespace n on n.oid = pronamespace where nspname = 'dblock' and proname = 'absent_since')
+		else exists (select from pg_class c join pg_namespace n on n.oid = relnamespace
+			where nspname = 'dblock' and relname in ('ledger', 'members', 'claims', 'wants', 'fences', 'successes')
+				and not exists (select from pg_constraint where conrelid = c.oid and contype = 'p')) end
+from pg_tables where schemaname = 'dblock'`
+
+// Inspect only reads, so it needs no right to DDL and holds up no member. It fails with
+// [ErrTooNew] or [ErrPartial] for a ledger that this schema can neither use nor migrate.
+func (s Schema) Inspect(ctx context.Context, conn *pgx.Conn) (found Installation, err error) {
+	err = pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, "set local search_path = pg_catalog, pg_temp"); err != nil {
+			return err
+		}
+		var exists, partial bool
+		if err := tx.QueryRow(ctx, inspection).Scan(&found.Role, &found.Database, &exists, &found.Owned, &partial); err != nil {
+			return err
+		}
+		switch {
+		case partial:
+			return ErrPartial
+		case !exists:
+			return nil
+		}
+		// An older ledger has no column for the fingerprint.
+		const versionAndFingerprint = "select version, coalesce((to_jsonb(l) ->> 'fingerprint')::bytea = (%s), false) from dblock.ledger l"
+		var unaltered bool
+		if err := tx.QueryRow(ctx, fmt.Sprintf(versionAndFingerprint, read("fingerprint.sql"))).Scan(&found.Version, &unaltered); err != nil {
+			return err
+		}
+		switch {
+		case found.Version > s.Version():
+			return ErrTooNew
+		case found.Version == s.Version() && unaltered:
+			found.State = UpToDate
+		default:
+			found.State = Outdated
+		}
+		return nil
+	})
+	return found, err
+}
+
+// Migrate brings what [Schema.Inspect] has found up to date, or changes nothing.
+// If the server won't have an outdated ledger migrated, the error is a [*MigrationError].
+func (s Schema) Migrate(ctx context.Context, conn *pgx.Conn, found Installation) error {
+	refusal := &MigrationError{Installation: found, Wanted: s.Version()}
+	switch {
+	case found.State == UpToDate:
+		return nil
+	case found.State == Outdated && !found.Owned:
+		return refusal
+	}
+	err := pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+		for _, statement := range s.statements() {
+			if _, err := tx.Exec(ctx, statement); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if found.State == Outdated && errors.As(err, &refusal.Failure) && !conn.IsClosed() {
+		return refusal
+	}
+	return err
+}

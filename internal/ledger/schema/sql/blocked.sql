@@ -1,0 +1,20 @@
+-- Fails if the migration gave way to another transaction, and names it. The sessions of
+-- members and bridges are left out: their transactions last only a moment.
+do $blocked$
+begin
+    if current_setting('dblock.blocked', true) is distinct from 'on' then
+        return;
+    end if;
+    raise 'the migration gave way to a transaction that is using the ledger: %', coalesce((
+        select string_agg(who, ', ' order by who) from (
+            select distinct coalesce('pid ' || l.pid || coalesce(' (' || nullif(a.application_name, '') || ')', ''), 'a prepared transaction') as who
+            from pg_locks l left join pg_stat_activity a on a.pid = l.pid
+            where l.granted and l.pid is distinct from pg_backend_pid()
+                and l.database = (select oid from pg_database where datname = current_database())
+                and (l.locktype = 'advisory' and (l.classid, l.objsubid) = (1684171885, 2)
+                    or l.relation in (select c.oid from pg_class c join pg_namespace n on n.oid = c.relnamespace where n.nspname = 'dblock')
+                    and not exists (select from pg_locks presence where presence.pid = l.pid and presence.locktype = 'advisory'
+                        and (presence.classid, presence.objsubid, presence.mode) = (1684171883, 2, 'ExclusiveLock')))
+            order by who limit 5) others), 'a short one, such as a controller''s')
+        using errcode = 'lock_not_available', hint = 'Nothing was changed. Run this again once that transaction has ended.';
+end $blocked$;

@@ -1,0 +1,175 @@
+-- Members, their presence, and the history of the server.
+--
+-- dblock reserves three classes of two-int advisory keys: 1684171883 ('dblk')
+-- for presence, which bridges have too, the next for fenced transactions, and the next for installing.
+
+-- The members whose sessions live. Trying their presence locks is far cheaper
+-- than reading pg_locks, but a session's own lock never stops it.
+create or replace function dblock.present() returns int[]
+language plpgsql as $$
+begin
+    return array(
+        select id from dblock.members
+        where pid = pg_backend_pid() or not pg_try_advisory_xact_lock_shared(1684171883, id)
+        order by id);
+end $$;
+
+-- Fails unless this is the session that the member arrived on, and the ledger has been neither migrated
+-- nor restored since. A restore can bring back this very session's row, but in a new table.
+create or replace function dblock.check_session(me int) returns void
+language plpgsql as $$
+begin
+    if not exists (
+        select from dblock.members m, dblock.ledger l
+        where m.id = me and m.pid = pg_backend_pid() and m.version = l.version
+            and split_part(l.history, '/', 1) = 'dblock.claims'::regclass::oid::text) then
+        raise 'this connection is no longer the member''s session' using errcode = 'DL001';
+    end if;
+end $$;
+
+-- Every change by a member starts here.
+create or replace function dblock.enter(me int) returns void
+language plpgsql as $$
+begin
+    lock table dblock.turnstile in exclusive mode;
+    perform dblock.check_session(me);
+end $$;
+
+-- Changes on a promotion (the timeline) and on a restore (that, or the oid).
+create or replace function dblock.history() returns text
+language plpgsql as $$
+declare
+    place text := 'dblock.claims'::regclass::oid;
+begin
+    return place || '/' || (select system_identifier from pg_control_system())
+        || '/' || left(pg_walfile_name(pg_current_wal_lsn()), 8);
+exception when feature_not_supported or insufficient_privilege or object_not_in_prerequisite_state then
+    -- Some hosted servers have no WAL to ask about.
+    return place;
+end $$;
+
+-- After a start of the server or a change of history, nothing starts until every
+-- known member has put back any holds that were lost, or the time allowed for that has passed.
+create or replace function dblock.recovering() returns boolean
+language plpgsql as $$
+begin
+    return exists (select from dblock.ledger where recovered_at > clock_timestamp() - interval '{{recovery}}')
+        and (exists (select from dblock.members where not settled)
+            or (select expected from dblock.ledger) > (select count(*) from dblock.members));
+end $$;
+
+-- A member says how many there were when it was last here. If a loss has taken
+-- the rows of some, the recovery waits for them all the same.
+create or replace function dblock.expect(me int, known int, same_ledger boolean) returns void
+language plpgsql as $$
+begin
+    perform dblock.enter(me);
+    update dblock.ledger set expected = known, recovered_at = clock_timestamp()
+    where known > greatest(expected, (select count(*) from dblock.members))
+        and (not same_ledger or recovered_at > clock_timestamp() - interval '{{recovery}}');
+end $$;
+
+-- The other references of a member's cluster that a recovery is waiting for.
+create or replace function dblock.awaited(me int) returns text[]
+language plpgsql as $$
+begin
+    return array(
+        select other.reference from dblock.members other join dblock.members m using (cluster)
+        where m.id = me and not other.settled and other.id <> all (dblock.present()) order by 1);
+end $$;
+
+-- Settles one of those, which the cluster knows to have no holds here.
+create or replace function dblock.excuse(me int, its_reference text) returns void
+language plpgsql as $$
+begin
+    perform dblock.enter(me);
+    update dblock.members set settled = true
+    where cluster = (select cluster from dblock.members where id = me) and reference = its_reference and id <> all (dblock.present());
+end $$;
+
+-- Half the server's lock table, which the application needs too.
+create or replace function dblock.budget() returns int
+language sql stable as $$
+    select current_setting('max_locks_per_transaction')::int
+        * (current_setting('max_connections')::int + current_setting('max_prepared_transactions')::int) / 2
+$$;
+
+create or replace function dblock.enrol(its_cluster text, its_reference text) returns int
+language plpgsql as $$
+declare
+    me int;
+begin
+    lock table dblock.turnstile in exclusive mode;
+    select id into me from dblock.members where cluster = its_cluster and reference = its_reference;
+    if not found then
+        insert into dblock.members (cluster, reference, cluster_name)
+        values (its_cluster, its_reference, '') returning id into me;
+    end if;
+    return me;
+end $$;
+
+-- Makes this connection the member's only session. Its commit also waits for
+-- the standby to have all that an earlier session wrote and got no answer to.
+create or replace function dblock.arrive(me int, name text, its_version int) returns jsonb
+language plpgsql as $$
+declare
+    now_history text := dblock.history();
+    mine uuid := gen_random_uuid();
+    bequeathed bigint;
+    carried bigint[];
+begin
+    begin
+        set local lock_timeout = '{{presence_wait}}';
+        perform pg_advisory_lock(1684171883, me);
+    exception when lock_not_available then
+        raise 'another session has the member''s presence' using errcode = 'DL002';
+    end;
+    set local lock_timeout = '{{lock_wait}}';
+    lock table dblock.turnstile in exclusive mode;
+    if its_version <> (select version from dblock.ledger) then
+        raise 'the ledger was migrated while the controller connected' using errcode = 'DL001';
+    end if;
+
+    update dblock.ledger
+    set history = now_history, started = pg_postmaster_start_time(), expected = 0,
+        recovered_at = case when history is not null then clock_timestamp() end
+    where (history, started) is distinct from (now_history, pg_postmaster_start_time());
+    if found then
+        update dblock.members set settled = false, pid = null, left_in_term = null;
+        perform dblock.end_bridges(member, '{}') from (select member from dblock.bridges offset 0) b;
+    end if;
+    select left_in_term into bequeathed from dblock.members where id = me;
+    -- The server reuses pids.
+    update dblock.members set pid = null where pid = pg_backend_pid();
+    update dblock.members set pid = pg_backend_pid(), session = mine, cluster_name = name, version = its_version, left_in_term = null,
+        awaited_until = coalesce(awaited_until, clock_timestamp() + interval '{{rejoin}}')
+    where id = me;
+    perform dblock.take_places(me);
+    perform dblock.mend_claims(me);
+    delete from dblock.absences where member = me;
+    carried := dblock.inherit(me);
+    update dblock.claims set blocker = null where member = me and blocker is not null;
+    return jsonb_build_object('ledger', (select id from dblock.ledger), 'session', mine,
+        'recovering', dblock.recovering(), 'members', (select count(*) from dblock.members),
+        'budget', dblock.budget(), 'now', clock_timestamp(), 'carried', carried, 'bequeathed', bequeathed);
+end $$;
+
+create or replace function dblock.settle(me int) returns void
+language plpgsql as $$
+begin
+    perform dblock.enter(me);
+    update dblock.members set settled = true, awaited_until = null where id = me;
+    perform dblock.await_siblings(me, dblock.present());
+end $$;
+
+-- Forgets a member that has nothing, so that no recovery waits for it.
+create or replace function dblock.resign(me int) returns void
+language plpgsql as $$
+begin
+    perform dblock.enter(me);
+    if not exists (select from dblock.claims where member = me and not aside) then
+        perform dblock.leave_places(me);
+        perform dblock.end_bridges(me, '{}');
+        delete from dblock.members where id = me;
+    end if;
+end $$;

@@ -1,0 +1,302 @@
+-- Queueing, granting and admitting pods.
+
+create or replace function dblock.reply(verdict text, claim_seq bigint) returns jsonb
+language plpgsql as $$
+begin
+    return jsonb_build_object('verdict', verdict, 'row', (select to_jsonb(c) from dblock.claims c where seq = claim_seq));
+end $$;
+
+create or replace function dblock.drop_wants(claim_seq bigint) returns void
+language plpgsql as $$
+declare
+    freed int;
+    keys text[];
+begin
+    with dropped as (delete from dblock.wants where seq = claim_seq returning key, held)
+    select count(*) filter (where held), array_agg(key) into freed, keys from dropped;
+    if freed > 0 then
+        update dblock.ledger set held = held - freed;
+        if exists (select from dblock.carried where seq = claim_seq) then
+            perform dblock.uncarry(array[claim_seq]);
+        end if;
+    end if;
+    perform dblock.stir(key) from unnest(keys) key;
+end $$;
+
+-- Enters a claim, or brings a waiting one up to date and back from aside. It keeps its place.
+create or replace function dblock.enqueue(me int, asked jsonb) returns dblock.claims
+language plpgsql as $$
+declare
+    c dblock.claims;
+    before jsonb;
+    stuck_on text;
+begin
+    select * into c from dblock.claims where member = me and ref = dblock.ref_of(asked);
+    if not found then
+        insert into dblock.claims (member, claim) values (me, asked) returning * into c;
+    elsif (c.claim -> 'name', c.claim -> 'owner') is distinct from (asked -> 'name', asked -> 'owner') then
+        -- Only a forged annotation or owner reference comes to this. It must fail alone.
+        raise unique_violation using message = 'another claim has the same reference';
+    elsif c.state = 'waiting' and (c.aside or c.paused or c.claim <> asked) then
+        before := case when not c.aside and not c.paused then c.claim end;
+        perform dblock.drop_wants(c.seq);
+        update dblock.claims set claim = asked, blocker = null, aside = false, aside_with_lock = false, paused = false,
+            mark = null, displaced_by = null, outcome = null
+        where seq = c.seq returning * into c;
+    else
+        return c;
+    end if;
+    stuck_on := dblock.stuck_on(asked, me, c.rank, c.seq);
+    insert into dblock.wants (seq, key, name, shared, cap, member, rank, stuck, dormant)
+    select c.seq, w.*, me, c.rank, (w.key = stuck_on) is true, (w.shared and w.key <> stuck_on) is true from dblock.wants_of(asked) w;
+    if before is null then
+        perform dblock.tell(asked, '{}', false);
+    else
+        perform dblock.announce(asked);
+        perform dblock.announce(before);
+    end if;
+    return c;
+end $$;
+
+-- dblock.enqueue for a claim that wants its turn.
+create or replace function dblock.ask(me int, asked jsonb) returns bigint
+language plpgsql as $$
+declare
+    c dblock.claims;
+    its_lock text := (asked ->> 'namespace') || '/' || (asked ->> 'lock');
+begin
+    if exists (select from dblock.claims where member = me and lock = its_lock and aside_with_lock) then
+        perform dblock.bring_back(me, asked);
+    end if;
+    if asked ? 'newest' then
+        select * into c from dblock.claims where member = me and ref = dblock.ref_of(asked) and mark = 'Superseded';
+        if found then
+            return c.seq;
+        end if;
+    end if;
+    c := dblock.enqueue(me, asked);
+    if c.state <> 'waiting' then
+        raise 'the claim was granted already';
+    elsif exists (select from dblock.pauses where lock = its_lock) then
+        perform dblock.park(array[c.seq], asked);
+    end if;
+    return c.seq;
+end $$;
+
+-- The claim's once key has succeeded.
+create or replace function dblock.done(asked jsonb) returns boolean
+language plpgsql as $$
+begin
+    return case when asked ? 'once' then
+        exists (select from dblock.successes where key = dblock.once_key(asked) and expires_at > clock_timestamp()) else false end;
+end $$;
+
+-- How a waiter stands. Next means that it lacks only its advisory locks.
+create or replace function dblock.judge(claim_seq bigint, asked jsonb, present int[]) returns text
+language plpgsql as $$
+declare
+    waiter record;
+begin
+    select mark, paused into waiter from dblock.claims where seq = claim_seq;
+    if waiter.mark = 'Superseded' then
+        return 'Superseded';
+    elsif asked ? 'once' and dblock.done(asked) then
+        return 'Done';
+    elsif waiter.paused then
+        return 'Paused';
+    end if;
+    if not dblock.may_run(claim_seq, present) or dblock.rekeyed(asked) then
+        return 'Waiting';
+    end if;
+    if dblock.recovering() then
+        return 'Recovering';
+    end if;
+    if (select held from dblock.ledger) + jsonb_array_length(asked -> 'mutexes') > dblock.budget() then
+        return 'BudgetFull';
+    end if;
+    return 'Next';
+end $$;
+
+-- Forgets the SQL client that a waiter no longer waits for.
+create or replace function dblock.unblame(claim_seq bigint, asked jsonb) returns void
+language plpgsql as $$
+begin
+    if (select blocker is not null from dblock.claims where seq = claim_seq) then
+        update dblock.claims set blocker = null where seq = claim_seq;
+        perform dblock.tell(asked, '{}', false);
+    end if;
+end $$;
+
+-- Records the client, or none, that a waiter's member has found in its way outside this database.
+create or replace function dblock.name_blocker(claim_seq bigint, asked jsonb, client text) returns void
+language plpgsql as $$
+begin
+    update dblock.claims set blocker = client where seq = claim_seq and blocker is distinct from client;
+    if found then
+        perform dblock.announce(asked);
+    end if;
+end $$;
+
+-- The caller announces it.
+create or replace function dblock.hold(claim_seq bigint, its_token bigint, its_pods jsonb) returns void
+language plpgsql as $$
+declare
+    taken int;
+begin
+    update dblock.wants set held = true, stuck = false, dormant = false where seq = claim_seq;
+    get diagnostics taken = row_count;
+    update dblock.ledger set held = held + taken;
+    update dblock.claims
+    set state = 'held', token = its_token, pods = its_pods, blocker = null,
+        granted_at = clock_timestamp(), pods_at = clock_timestamp(),
+        slot = case when claim @? '$.mutexes[*].limit' then dblock.free_slot(seq) end
+    where seq = claim_seq;
+end $$;
+
+-- Records which plain SQL client keeps the claim from its advisory locks. If only
+-- dblock's own sessions are in the way, as they can be for a moment, it names nobody.
+create or replace function dblock.blame(me int, claim_seq bigint) returns jsonb
+language plpgsql as $$
+declare
+    c dblock.claims;
+    present int[] := dblock.present();
+    keys text[] := array(select key from dblock.wants where seq = claim_seq);
+    to_share text[] := array(select key from dblock.wants where seq = claim_seq and shared);
+    passed bigint[];
+    client text;
+begin
+    select * into strict c from dblock.claims where seq = claim_seq and member = me;
+    -- A waiter that was next keeps some of its locks while it waits for the rest.
+    -- If it has been passed since, it lets go once it is woken.
+    passed := array(
+        select seq from dblock.claims other
+        where blocker is not null and state = 'waiting' and seq <> claim_seq and member = any (present)
+            and case when exists (select from dblock.wants where seq = other.seq and key = any (keys))
+                then not dblock.may_run(other.seq, present) end
+        limit 256);
+    if cardinality(passed) > 0 then
+        perform dblock.tell(c.claim, passed, false);
+        return dblock.reply('SQLClient', claim_seq);
+    end if;
+    client := coalesce(dblock.sql_holder(keys, to_share), dblock.sql_writer(to_share), c.blocker);
+    if (case when client is distinct from c.blocker then not dblock.just_won(claim_seq) end) then
+        update dblock.claims set blocker = client where seq = claim_seq;
+        perform dblock.announce(c.claim);
+    end if;
+    return dblock.reply('SQLClient', claim_seq);
+end $$;
+
+-- A Job between its pods, or a run between its steps.
+create or replace function dblock.idle(claim jsonb, pods jsonb) returns boolean
+language sql immutable as $$
+    select pods = '[]' and claim ->> 'kind' in ('Job', 'Run')
+$$;
+
+-- Whether the claim and other holders break the rule, as only lost commits can
+-- make them. With older_only, it counts the holders that were granted before it,
+-- but for those that have given way.
+create or replace function dblock.in_conflict(c dblock.claims, older_only boolean) returns boolean
+language plpgsql stable as $$
+begin
+    return exists (
+        select from dblock.wants w
+        join dblock.wants h on h.key = w.key and h.held and h.seq <> w.seq
+        join dblock.claims other on other.seq = h.seq
+        where w.seq = c.seq and (not older_only or other.token < c.token and not (other.mark is not null and dblock.idle(other.claim, other.pods)))
+        group by w.key, w.shared, w.cap
+        having not w.shared or bool_or(not h.shared) or count(*) + 1 > least(min(h.cap), w.cap));
+end $$;
+
+-- Marks a hold under which nothing runs, if a later one that it conflicts with has been put
+-- back. That shows that it had ended, and that a restore has only brought its row back.
+create or replace function dblock.give_way(claim_seq bigint) returns void
+language plpgsql as $$
+declare
+    c dblock.claims;
+begin
+    select * into c from dblock.claims where seq = claim_seq and state = 'held' and mark is null and reasserted_at is null;
+    if found and exists (
+        select from dblock.claims later
+        where later.reasserted_at is not null and later.token > c.token and later.mark is null
+            and exists (select from dblock.wants w join dblock.wants h on h.key = w.key and h.seq = later.seq where w.seq = c.seq)) then
+        update dblock.claims set mark = 'Conflict' where seq = c.seq and dblock.in_conflict(c, false);
+    end if;
+end $$;
+
+-- Replaces a holder's list of pods. The verdict Granted means that they may
+-- start. With renew, the old token ends first, and the list waits for that.
+create or replace function dblock.admit(me int, claim_seq bigint, its_pods jsonb, renew boolean) returns jsonb
+language plpgsql as $$
+declare
+    c dblock.claims;
+begin
+    select * into strict c from dblock.claims where seq = claim_seq and member = me;
+    if c.state <> 'held' or c.mark is not null then
+        -- A holder that was only told to stop may take long, and its pods that have stopped must be able to go.
+        update dblock.claims set pods = its_pods where seq = claim_seq and mark = 'Replaced' and pods @> its_pods;
+        return dblock.reply('Revoked', claim_seq);
+    end if;
+    if renew then
+        perform dblock.announce(c.claim);
+        if not dblock.unfence(c.token) then
+            update dblock.claims set fencer = dblock.fencer(token) where seq = claim_seq;
+            return dblock.reply('Fenced', claim_seq);
+        end if;
+        c.token := dblock.new_token();
+    end if;
+    update dblock.claims set pods = its_pods, token = c.token, pods_at = clock_timestamp(),
+        fencer = case when not renew then fencer end
+    where seq = claim_seq;
+    -- Status names the pods that have joined.
+    if its_pods <> c.pods and its_pods || c.pods @> '[{"joined": true}]' then
+        perform dblock.tell(c.claim, '{}', false);
+    end if;
+    if dblock.recovering() or dblock.in_conflict(c, false) then
+        return dblock.reply('Recovering', claim_seq);
+    end if;
+    return dblock.reply('Granted', claim_seq);
+end $$;
+
+-- Puts back a hold that the cluster shows and the ledger lacks. It asks nobody:
+-- the work is running, and the row keeps others out until it stops.
+create or replace function dblock.reassert(me int, asked jsonb, its_token bigint, its_pods jsonb) returns jsonb
+language plpgsql as $$
+declare
+    c dblock.claims;
+begin
+    c := dblock.enqueue(me, asked);
+    -- The token comes from an object that its owner can edit. One from the far
+    -- future, or another claim's, must not spoil the ledger.
+    if its_token not between 1 and (extract(epoch from clock_timestamp() + interval '1 day') * 1000000)::bigint
+        or exists (select from dblock.claims where token = its_token and seq <> c.seq) then
+        its_token := dblock.new_token();
+    end if;
+    update dblock.ledger set last_token = greatest(last_token, its_token);
+
+    if c.state = 'waiting' then
+        insert into dblock.fences (token) values (its_token) on conflict do nothing;
+        perform dblock.hold(c.seq, its_token, its_pods);
+        perform dblock.announce(asked);
+    else
+        if c.state = 'held' and its_token > c.token then
+            perform dblock.unfence(c.token);
+            insert into dblock.fences (token) values (its_token) on conflict do nothing;
+            c.token := its_token;
+        end if;
+        update dblock.claims set pods = its_pods, token = c.token where seq = c.seq;
+    end if;
+    update dblock.claims set reasserted_at = clock_timestamp(), gaps = greatest(gaps, 1) where seq = c.seq;
+    return dblock.reply('Granted', c.seq);
+end $$;
+
+-- Sets what the member alone knows about a hold.
+create or replace function dblock.remark(me int, claim_seq bigint, its_note text, its_blocker text, its_gaps int) returns jsonb
+language plpgsql as $$
+declare
+    changed jsonb;
+begin
+    update dblock.claims set note = nullif(its_note, ''), blocker = nullif(its_blocker, ''), gaps = its_gaps
+    where seq = claim_seq and member = me returning claim into strict changed;
+    perform dblock.announce(changed);
+    return dblock.reply('Noted', claim_seq);
+end $$;

@@ -1,0 +1,114 @@
+-- Upkeep, which every member does once a second on behalf of all.
+
+-- An absence counts from when it was first seen, and never from before the
+-- server started: the member may only have been waiting for it.
+create or replace function dblock.observe_absences(present int[]) returns void
+language plpgsql as $$
+begin
+    insert into dblock.absences
+    select id, clock_timestamp() from dblock.members where id <> all (present)
+    on conflict (member) do update set since = excluded.since where absences.since < pg_postmaster_start_time();
+    -- It may have come and gone between two ticks of another member.
+    if found then
+        perform pg_notify('dblock', '{}');
+    end if;
+end $$;
+
+-- The holds to take over. A member that has yet to arrive at this version of the ledger
+-- is absent because it is shut out, so its cluster may be alive and its holders running.
+create or replace function dblock.overdue(present int[]) returns setof dblock.claims
+language plpgsql as $$
+begin
+    return query select c.* from dblock.absences a join dblock.claims c on c.member = a.member
+    where c.state = 'held' and c.claim ? 'takeoverAfterSeconds' and a.member <> all (present)
+        and (select version from dblock.members where id = a.member) = (select version from dblock.ledger)
+        and a.since >= pg_postmaster_start_time()
+        and clock_timestamp() >= a.since + make_interval(secs => (c.claim ->> 'takeoverAfterSeconds')::bigint);
+end $$;
+
+-- Holders that clash with an older one since a re-assertion. The pause lets
+-- members first release rows that only came back because their release was lost.
+create or replace function dblock.usurpers() returns setof dblock.claims
+language plpgsql as $$
+begin
+    return query select * from dblock.claims c
+    where c.seq = any (array(
+            select seq from dblock.wants where held and key = any (array(
+                select key from dblock.wants where seq = any (array(
+                    select seq from dblock.claims where reasserted_at < clock_timestamp() - interval '3 seconds'))))))
+        and case when c.state = 'held' and c.mark is null then dblock.in_conflict(c, true) else false end;
+end $$;
+
+create or replace function dblock.tidy(me int) returns void
+language plpgsql as $$
+declare
+    present int[];
+    c dblock.claims;
+begin
+    perform dblock.enter(me);
+    present := dblock.present();
+    perform dblock.observe_absences(present);
+    perform dblock.tend_waits(me, present);
+    for c in select * from dblock.claims where state = 'revoked' loop
+        perform dblock.revoke(c, null);
+    end loop;
+    for c in select * from dblock.overdue(present) loop
+        perform dblock.revoke(c, 'TakenOver');
+    end loop;
+    if exists (select from dblock.usurpers()) then
+        perform dblock.give_way(seq) from dblock.claims where state = 'held' and dblock.idle(claim, pods);
+    end if;
+    for c in select * from dblock.usurpers() where not dblock.recovering() loop
+        update dblock.claims set mark = 'Conflict' where seq = c.seq;
+        perform dblock.announce(c.claim);
+    end loop;
+    perform dblock.resume(split_part(lock, '/', 1), split_part(lock, '/', 2)) from dblock.pauses where until <= now();
+    if dblock.pruning_due() then
+        perform dblock.prune();
+    end if;
+    delete from dblock.successes
+    where key = any (array(select key from dblock.successes where expires_at < now() order by expires_at limit 1000));
+end $$;
+
+-- Does any upkeep that is due, and reports what no notification would: a dying
+-- session sends none. Given keys, it sweeps: it names the member's waiters for them that
+-- may run, may replace a holder or blame the wrong client, and the SQL clients that wait for its holds, and sums its rows up.
+create or replace function dblock.upkeep(me int, keys text[]) returns jsonb
+language plpgsql as $$
+declare
+    sweep boolean := keys is not null;
+    present int[];
+begin
+    perform dblock.check_session(me);
+    present := dblock.present();
+    if exists (select from dblock.members m where id <> all (present) and not exists (
+            select from dblock.absences where member = m.id and since >= pg_postmaster_start_time()))
+        or dblock.waits_due(me, present) <> '{}'
+        or exists (select from dblock.claims where state = 'revoked')
+        or exists (select from dblock.overdue(present))
+        or exists (select from dblock.usurpers())
+        or exists (select from dblock.pauses where until <= now())
+        or dblock.pruning_due()
+        or exists (select from dblock.successes where expires_at < now()) then
+        perform dblock.tidy(me);
+    end if;
+    return jsonb_build_object(
+        'now', clock_timestamp(),
+        'present', present,
+        'rejoining', dblock.rejoining(me, present),
+        'members', (select count(*) from dblock.members),
+        'read_only', current_setting('transaction_read_only')::boolean,
+        'sql_waiters', case when sweep and (select held from dblock.ledger) > 0 then dblock.sql_waiters(me) end,
+        'census', case when sweep then (
+            select jsonb_build_object('seqs', coalesce(sum(seq), 0), 'granted', count(*) filter (where state <> 'waiting'))
+            from dblock.claims where member = me) end,
+        'recovering', dblock.recovering(),
+        'room', (select least(16, dblock.budget() - held) from dblock.ledger),
+        'marked', (select jsonb_agg(c) from dblock.claims c where member = me and mark is not null),
+        'heads', case when sweep then dblock.misblamed(me) || array(
+            select seq from dblock.claims
+            where claim ? 'newest' and case when member = me and state = 'waiting' then dblock.replaceable(seq, present) is not null end) || array(
+            select head from (select distinct head from unnest(keys) key, unnest(dblock.front(key, present, null)) head) front
+            where (select case when member = me and blocker is null then dblock.may_run(seq, present) and not dblock.rekeyed(claim) end
+                from dblock.claims where seq = head)) end);
+end $$;

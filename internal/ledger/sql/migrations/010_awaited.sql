@@ -1,4 +1,0 @@
--- Until when its cluster's other members wait for it to come back. It is null while its
--- session is settled, and -infinity once one of them has waited in vain. See dblock.rejoining.
--- It takes the place of settled_at, which no routine uses.
-alter table dblock.members add column if not exists awaited_until timestamptz;
