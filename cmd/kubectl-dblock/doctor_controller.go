@@ -9,7 +9,7 @@ import (
 	"dblock.dev/dblock/api/v1alpha1"
 )
 
-const noStatus = "has only just started, is older than this plugin, or has a ConfigMap " + v1alpha1.ControllerStatusName + " that it can't write or you can't read"
+const noStatus = "has only just started, or has a ConfigMap " + v1alpha1.ControllerStatusName + " that it can't write or you can't read"
 
 // judgeControllers covers those that serve a namespace, or given "", all.
 func (d *diagnosis) judgeControllers(all controllers, namespace string, anyDBLock bool) {
