@@ -1,5 +1,13 @@
 // Command kubectl-dblock shows, takes and unsticks DBLocks. It talks to the
 // Kubernetes API only, with the caller's own rights.
+//
+// This package has the flags and the wiring. The work is under internal/, where
+// a package imports only those on the lines below its own:
+//
+//	hold, explain, show, admin   what the commands do
+//	render                       text, JSON and YAML
+//	cluster, family              the Kubernetes API, and a command's processes
+//	objects, exit                what objects say, and the exit codes
 package main
 
 import (
@@ -16,17 +24,11 @@ import (
 	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"dblock.dev/dblock/cmd/kubectl-dblock/internal/exit"
 )
 
 var version = "dev"
-
-// exitError ends the program with a code of its own, and with a message if it has one.
-type exitError struct {
-	code int
-	err  error
-}
-
-func (e exitError) Error() string { return fmt.Sprint(e.err) }
 
 func main() {
 	log.SetLogger(logr.Discard())
@@ -37,8 +39,8 @@ func main() {
 		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, os.Args[1:]...))
 	}
 	code, err := 0, root.ExecuteContext(context.Background())
-	if exit, ok := errors.AsType[exitError](err); ok {
-		code, err = exit.code, exit.err
+	if coded, ok := errors.AsType[exit.Error](err); ok {
+		code, err = coded.Code, coded.Err
 	} else if err != nil {
 		code = 1
 	}
@@ -49,7 +51,7 @@ func main() {
 }
 
 func newRoot() *cobra.Command {
-	c := &cluster{flags: genericclioptions.NewConfigFlags(true)}
+	k := &kubectl{flags: genericclioptions.NewConfigFlags(true)}
 	root := &cobra.Command{
 		Use:           "kubectl-dblock",
 		Short:         "Show, take and unstick DBLocks",
@@ -58,8 +60,8 @@ func newRoot() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	c.flags.AddFlags(root.PersistentFlags())
-	root.AddCommand(statusCommand(c), whyCommand(c), runCommand(c), acquireCommand(c), renewCommand(c), releaseCommand(c),
-		pauseCommand(c), resumeCommand(c), historyCommand(c), drainCommand(c), doctorCommand(c), versionCommand(c), schemaCommand())
+	k.flags.AddFlags(root.PersistentFlags())
+	root.AddCommand(statusCommand(k), whyCommand(k), runCommand(k), acquireCommand(k), renewCommand(k), releaseCommand(k),
+		pauseCommand(k), resumeCommand(k), historyCommand(k), drainCommand(k), doctorCommand(k), versionCommand(k), schemaCommand())
 	return root
 }

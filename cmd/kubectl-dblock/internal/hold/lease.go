@@ -1,0 +1,185 @@
+package hold
+
+import (
+	"cmp"
+	"context"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/cmd/kubectl-dblock/internal/cluster"
+	"dblock.dev/dblock/cmd/kubectl-dblock/internal/objects"
+	"dblock.dev/dblock/internal/ledger"
+)
+
+// lease keeps a request alive, and reports on it.
+type lease struct {
+	cluster  *cluster.Client
+	name     string
+	request  metav1.ObjectMeta
+	duration time.Duration
+	stop     context.CancelFunc
+
+	// updates has the request's latest version. gone is closed once it is deleted.
+	updates chan *v1alpha1.DBLock
+	gone    chan struct{}
+	// renewed is when the last renewal that got through was sent. The controller
+	// counts from when it saw it, which is later, so the lease ends here first.
+	renewed atomic.Pointer[time.Time]
+}
+
+func startLease(ctx context.Context, c *cluster.Client, request *v1alpha1.DBLock) (*lease, error) {
+	sent := time.Now()
+	create, cancel := context.WithTimeout(ctx, cluster.AnswerWithin)
+	defer cancel()
+	if err := c.Create(create, request); err != nil {
+		return nil, err
+	}
+	go sweepExpired(ctx, c)
+	return keepLease(ctx, c, request, sent), nil
+}
+
+// resumeLease is for a request that was there already. It renews it first, to know how much is left.
+func resumeLease(ctx context.Context, c *cluster.Client, request *v1alpha1.DBLock) (*lease, error) {
+	sent := time.Now()
+	if request.Spec.Holder.LeaseSeconds > 0 {
+		if err := renewRequest(ctx, c, request); err != nil {
+			return nil, err
+		}
+	}
+	return keepLease(ctx, c, request, sent), nil
+}
+
+// noLease stands in for the duration of a request that has none.
+const noLease = 100 * 365 * 24 * time.Hour
+
+// keepLease takes a request as it was just after its lease began, at sent or later.
+func keepLease(ctx context.Context, c *cluster.Client, request *v1alpha1.DBLock, sent time.Time) *lease {
+	l := &lease{
+		cluster: c, name: request.Name, request: request.ObjectMeta, duration: cmp.Or(time.Duration(request.Spec.Holder.LeaseSeconds)*time.Second, noLease),
+		updates: make(chan *v1alpha1.DBLock, 1), gone: make(chan struct{}),
+	}
+	l.renewed.Store(&sent)
+	ctx, l.stop = context.WithCancel(ctx)
+	go l.keep(ctx)
+	return l
+}
+
+// until returns when this share of the lease will have passed, unless it is renewed.
+func (l *lease) until(share float64) time.Duration {
+	return time.Until(l.renewed.Load().Add(time.Duration(share * float64(l.duration))))
+}
+
+// fresh reports whether enough of the lease is left to start the command.
+func (l *lease) fresh() bool { return l.until(0.5) > 0 }
+
+// keep renews the request and reads it back. Calls overlap, so that a slow one
+// holds up no renewal.
+func (l *lease) keep(ctx context.Context) {
+	type reply struct {
+		request *v1alpha1.DBLock
+		err     error
+	}
+	replies := make(chan reply)
+	ask := func(call func(context.Context) (*v1alpha1.DBLock, error)) {
+		bounded, cancel := context.WithTimeout(ctx, l.duration)
+		defer cancel()
+		request, err := call(bounded)
+		select {
+		case replies <- reply{request, err}:
+		case <-ctx.Done():
+		}
+	}
+
+	latest := l.request.ResourceVersion
+	for changed, due := l.cluster.Changes(ctx, l.name), time.Tick(l.duration/8); ; {
+		select {
+		case version := <-changed:
+			go ask(func(ctx context.Context) (*v1alpha1.DBLock, error) {
+				if version != nil && version.UID == l.request.UID {
+					return version, nil
+				}
+				return l.cluster.DBLock(ctx, l.name)
+			})
+		case <-due:
+			go ask(l.renew)
+		case r := <-replies:
+			if apierrors.IsNotFound(r.err) || r.err == nil && (r.request.DeletionTimestamp != nil || r.request.UID != l.request.UID) {
+				close(l.gone)
+				return
+			}
+			if order, _ := resourceversion.CompareResourceVersion(r.request.ResourceVersion, latest); r.err == nil && order >= 0 {
+				latest = r.request.ResourceVersion
+				cluster.SendLatest(l.updates, r.request)
+			}
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (l *lease) renew(ctx context.Context) (*v1alpha1.DBLock, error) {
+	sent, request := time.Now(), &v1alpha1.DBLock{ObjectMeta: l.request}
+	err := l.cluster.Annotate(ctx, request, renewal())
+	// The API server accepts a renewal even after the lease has run out. The reply
+	// then has a final phase, and such a renewal must not count.
+	if last := l.renewed.Load(); err == nil && !request.Status.Phase.Final() && sent.After(*last) {
+		l.renewed.CompareAndSwap(last, &sent)
+	}
+	return request, err
+}
+
+func renewal() map[string]*string {
+	return map[string]*string{v1alpha1.AnnotationRenewed: new(time.Now().UTC().Format(time.RFC3339Nano))}
+}
+
+func (l *lease) end(ctx context.Context, outcome ledger.Outcome) error {
+	l.stop()
+	return endRequest(ctx, l.cluster, l.request, outcome)
+}
+
+// endRequest deletes a request, which releases the lock. outcome is a success, a
+// timeout or "". Unless it succeeded, it must be marked as failed already.
+func endRequest(ctx context.Context, c *cluster.Client, request metav1.ObjectMeta, outcome ledger.Outcome) error {
+	ctx, cancel := context.WithTimeout(ctx, cluster.AnswerWithin)
+	defer cancel()
+	said := map[string]*string{v1alpha1.AnnotationOutcome: new(string(outcome))}
+	if outcome == ledger.OutcomeSucceeded {
+		said[v1alpha1.AnnotationFailed] = nil
+	}
+	if outcome != "" {
+		// Only a success is worth keeping the lock for, if this fails.
+		if err := c.Annotate(ctx, &v1alpha1.DBLock{ObjectMeta: request}, said); err != nil && outcome == ledger.OutcomeSucceeded {
+			return client.IgnoreNotFound(err)
+		}
+	}
+	if err := c.Delete(ctx, &v1alpha1.DBLock{ObjectMeta: request}, client.Preconditions{UID: &request.UID}); apierrors.IsConflict(err) {
+		// Its name is a later request's by now.
+		return nil
+	} else if err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	// Wait for the request to go, so that the calling script's next command finds the
+	// lock free. The controller releases it either way, so a failure here is no error.
+	wait, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	_, _ = c.Await(wait, request.Name, func(l *v1alpha1.DBLock) bool { return l.UID != request.UID })
+	return nil
+}
+
+// sweepExpired deletes the requests of runs that were killed. They block nobody,
+// so a failure here doesn't matter.
+func sweepExpired(ctx context.Context, c *cluster.Client) {
+	var requests v1alpha1.DBLockList
+	_ = c.List(ctx, &requests, client.InNamespace(c.Namespace), client.HasLabels{v1alpha1.LabelRun})
+	for _, request := range requests.Items {
+		if objects.Ready(&request).Reason == v1alpha1.ReasonLeaseExpired {
+			_ = c.Delete(ctx, &request, client.Preconditions{UID: &request.UID})
+		}
+	}
+}
