@@ -36,7 +36,7 @@ func read(t *testing.T, patterns ...string) map[string]string {
 func mentions(t *testing.T, pattern string, check func(page, mention string)) {
 	t.Helper()
 	found := false
-	for page, text := range read(t, "README.md", "docs/*.md") {
+	for page, text := range read(t, "README.md", "CHANGELOG.md", "docs/*.md") {
 		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
 			found = true
 			check(page, match[1])
