@@ -29,7 +29,11 @@ func notice(source string) string {
 }
 
 // generate writes, under out, the files that are derived from root's config/.
+// controller-gen must have written the CRD there.
 func generate(root, out string) error {
+	if err := boundIntegers(filepath.Join(out, "config", "crd", "dblock.dev_dblocks.yaml")); err != nil {
+		return err
+	}
 	alerts, err := os.ReadFile(filepath.Join(root, "config", "monitoring", "alerts.yaml"))
 	if err != nil {
 		return err

@@ -87,8 +87,9 @@ func typeOf(field apiextensions.JSONSchemaProps, required bool) string {
 	if field.Default != nil {
 		facts = append(facts, "default `"+strings.Trim(string(field.Default.Raw), `"`)+"`")
 	}
-	if field.Minimum != nil {
-		facts = append(facts, fmt.Sprint("from ", *field.Minimum))
+	// An integer that may be negative has only the bounds of its type.
+	if field.Minimum != nil && *field.Minimum >= 0 {
+		facts = append(facts, fmt.Sprintf("from %.0f to %.0f", *field.Minimum, *field.Maximum))
 	}
 	if field.MaxItems != nil {
 		facts = append(facts, fmt.Sprint("up to ", *field.MaxItems))

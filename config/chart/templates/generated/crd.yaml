@@ -137,6 +137,7 @@ spec:
                       its annotation dblock.dev/renewed changes this often. A lease that runs
                       out is a force release: nothing stops the holder.
                     format: int32
+                    maximum: 2147483647
                     minimum: 1
                     type: integer
                   name:
@@ -180,6 +181,7 @@ spec:
                   never started. An External holder can't be stopped, and just loses the lock.
                   The default is never.
                 format: int32
+                maximum: 2147483647
                 minimum: 1
                 type: integer
               mutexes:
@@ -215,6 +217,7 @@ spec:
                         slot. Raising it takes effect at once. Between different DBLocks or clusters,
                         the lowest binds.
                       format: int32
+                      maximum: 2147483647
                       minimum: 1
                       type: integer
                     mode:
@@ -341,6 +344,7 @@ spec:
                     description: retainSeconds is how long a success is remembered.
                       The default is 7 days.
                     format: int32
+                    maximum: 2147483647
                     minimum: 1
                     type: integer
                 required:
@@ -352,6 +356,7 @@ spec:
                   controller has been gone this long. The holder may still be running then,
                   so it should fence its writes. The default is never.
                 format: int32
+                maximum: 2147483647
                 minimum: 1
                 type: integer
               waitTimeoutSeconds:
@@ -359,6 +364,7 @@ spec:
                   waitTimeoutSeconds fails a waiter after this long. A pod's annotation
                   dblock.dev/wait-timeout-seconds overrides it. The default is never.
                 format: int32
+                maximum: 2147483647
                 minimum: 1
                 type: integer
               whenBusy:
@@ -431,6 +437,7 @@ spec:
                         For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
                         with respect to the current state of the instance.
                       format: int64
+                      maximum: 9223372036854775000
                       minimum: 0
                       type: integer
                     reason:
@@ -528,6 +535,8 @@ spec:
                           description: token is its last fencing token, if it was
                             granted.
                           format: int64
+                          maximum: 9223372036854775000
+                          minimum: -9223372036854775000
                           type: integer
                       required:
                       - ended
@@ -550,6 +559,8 @@ spec:
               holderCount:
                 description: holderCount is how many hold a lock.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               holderUID:
                 description: |-
@@ -599,6 +610,8 @@ spec:
                     priority:
                       description: priority is its own. Higher goes first.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     request:
                       description: request is the DBLock that it queued through, if
@@ -613,10 +626,14 @@ spec:
                       description: slot is a holder's number among those of a mutex
                         with a limit.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     token:
                       description: token is a holder's fencing token.
                       format: int64
+                      maximum: 9223372036854775000
+                      minimum: -9223372036854775000
                       type: integer
                   required:
                   - name
@@ -653,6 +670,8 @@ spec:
                   observedGeneration is the generation that this status describes, or -1
                   before the controller has seen the DBLock.
                 format: int64
+                maximum: 9223372036854775000
+                minimum: -9223372036854775000
                 type: integer
               outcome:
                 description: outcome is Succeeded or Failed on a released request
@@ -730,6 +749,8 @@ spec:
                     priority:
                       description: priority is its own. Higher goes first.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     request:
                       description: request is the DBLock that it queued through, if
@@ -744,10 +765,14 @@ spec:
                       description: slot is a holder's number among those of a mutex
                         with a limit.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     token:
                       description: token is a holder's fencing token.
                       format: int64
+                      maximum: 9223372036854775000
+                      minimum: -9223372036854775000
                       type: integer
                   required:
                   - name
@@ -759,14 +784,20 @@ spec:
                 description: slot is a request's number, from 0, among the holders
                   of a mutex with a limit.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               token:
                 description: token is that holder's fencing token. Tokens only grow.
                 format: int64
+                maximum: 9223372036854775000
+                minimum: -9223372036854775000
                 type: integer
               waiting:
                 description: waiting is how many wait for a lock.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
             type: object
         type: object
