@@ -143,6 +143,7 @@ const (
 // Reasons why nothing can be granted.
 const (
 	ReasonInvalidAnnotation    = "InvalidAnnotation"
+	ReasonUnreadable           = "Unreadable"
 	ReasonDraining             = "Draining"
 	ReasonPaused               = "Paused"
 	ReasonNotElectable         = "NotElectable"

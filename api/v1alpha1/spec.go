@@ -34,6 +34,10 @@ type DBLockSpec struct {
 	LockRef *LocalRef `json:"lockRef,omitempty"`
 
 	Policy `json:",inline"`
+
+	// Unreadable is set by decoding, if the stored spec has values that these fields can't
+	// hold. Those fields are then zero, and nothing is granted through the DBLock.
+	Unreadable *UnreadableSpec `json:"-"`
 }
 
 // MaxMutexes is the most mutexes that a DBLock can have.

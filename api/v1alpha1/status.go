@@ -89,6 +89,10 @@ type DBLockStatus struct {
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// Unreadable is set by decoding, and names the stored values that these fields can't
+	// hold. Those fields are then zero, until the controller has rewritten the status.
+	Unreadable string `json:"-"`
 }
 
 // Contender is one holder or waiter.

@@ -54,7 +54,9 @@ func setup(t *testing.T) *env {
 
 // newEnv returns an env without a controller. Whatever else the test checks,
 // the pods of each lock must take turns, and every status must make sense.
-func newEnv(t *testing.T) *env {
+func newEnv(t *testing.T) *env { return newEnvIn(t, cluster) }
+
+func newEnvIn(t *testing.T, cluster *kubetest.Cluster) *env {
 	e := &env{T: t, name: "east", cluster: cluster, namespace: cluster.Namespace(t), db: postgres.Database(t),
 		turns: map[string]string{}, locks: map[string]string{}}
 	e.attach()

@@ -70,6 +70,8 @@ func (r *Reconciler) Run(ctx context.Context, key types.NamespacedName) (time.Du
 		return r.forceRelease(ctx, lock)
 	case object.AsksForPause(lock):
 		return r.answerPause(ctx, lock)
+	case lock.Status.Unreadable != "":
+		return decide.Soon, r.repair(ctx, lock)
 	case lock.IsRequest():
 		return 0, r.restate(ctx, lock)
 	case object.AsksForHistory(lock):
@@ -80,6 +82,18 @@ func (r *Reconciler) Run(ctx context.Context, key types.NamespacedName) (time.Du
 		again, err := r.update(ctx, lock, r.pace.Of(key))
 		return decide.Earliest(again, left), err
 	}
+}
+
+// repair rewrites a status that could be read only in part.
+func (r *Reconciler) repair(ctx context.Context, dblock *v1alpha1.DBLock) error {
+	status := object.RepairedStatus(dblock, r.Cluster.Now())
+	change := effect.Edit("repair", dblock, func(dblock *v1alpha1.DBLock) { dblock.Status = status })
+	_, err := r.Cluster.SetStatus(ctx, effect.Status(change), dblock.ResourceVersion)
+	if err == nil {
+		r.Cluster.Event(dblock, nil, cause.New(v1alpha1.ReasonUnreadable,
+			"its status had a value that is out of range or malformed (%s), and was rewritten", dblock.Status.Unreadable))
+	}
+	return err
 }
 
 // update writes a lock's status, if that has changed and its pace allows.
@@ -126,8 +140,8 @@ func (r *Reconciler) describe(ctx context.Context, lock *v1alpha1.DBLock, state 
 	s.ready = cmp.Or(s.ready, state.Problem, mysql)
 	if member := state.Member; member != nil {
 		keys := terms.FixedKeys(lock)
-		if bad.Is(v1alpha1.ReasonScopeForbidden) {
-			// A namespace may not see who holds keys that it may not use.
+		if bad != nil && !bad.Is(v1alpha1.ReasonDraining) {
+			// A namespace may not see who holds keys that it may not use, and another fault can hide ScopeForbidden.
 			keys = nil
 		}
 		claims, err := member.Describe(ctx, keys, lock.Namespace, lock.Name, listed)

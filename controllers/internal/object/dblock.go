@@ -35,6 +35,32 @@ func SetReady(dblock *v1alpha1.DBLock, status *v1alpha1.DBLockStatus, ready bool
 	}
 }
 
+// RepairedStatus makes a status that could be read only in part into one that the API server
+// accepts. It keeps all that was read, since a request's phase is stored nowhere else.
+func RepairedStatus(dblock *v1alpha1.DBLock, now time.Time) v1alpha1.DBLockStatus {
+	status := *dblock.Status.DeepCopy()
+	// A history that is still asked for is answered again.
+	status.Unreadable, status.History = "", nil
+	require := func(t *metav1.Time) {
+		if t.IsZero() {
+			*t = metav1.NewTime(now)
+		}
+	}
+	for i := range status.Conditions {
+		require(&status.Conditions[i].LastTransitionTime)
+	}
+	for i := range status.Holders {
+		require(&status.Holders[i].Since)
+	}
+	for i := range status.Queue {
+		require(&status.Queue[i].Since)
+	}
+	if status.Pause != nil {
+		require(&status.Pause.Since)
+	}
+	return status
+}
+
 // Truth converts a bool to a condition's value.
 func Truth(value bool) metav1.ConditionStatus {
 	if value {

@@ -74,7 +74,7 @@ func (r *Router) DBLockChanged(ctx context.Context, before, after *v1alpha1.DBLo
 		r.Holds.LockChanged(dblock)
 		r.users(ctx, dblock)
 		r.Lock(keyOf(dblock), lockPriority(dblock), 0)
-	} else if object.AsksForPause(dblock) || object.AsksForHistory(dblock) {
+	} else if object.AsksForPause(dblock) || object.AsksForHistory(dblock) || dblock.Status.Unreadable != "" {
 		r.Lock(keyOf(dblock), Urgent, 0)
 	}
 	if !dblock.IsRequest() {

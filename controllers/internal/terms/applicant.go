@@ -24,7 +24,7 @@ type Applicant struct {
 	Created time.Time
 
 	// Lock names the DBLock to take the terms from, unless Spec is set: a request
-	// with mutexes of its own is its own DBLock.
+	// with mutexes of its own, or with a spec that can't be read, is its own DBLock.
 	Lock string
 	Spec *v1alpha1.DBLock
 	// Policy has the fields that a request sets itself.

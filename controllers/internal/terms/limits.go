@@ -22,7 +22,8 @@ type Lower struct {
 
 // LowerThan compares a claim's limits with those that it would have through a lock.
 func LowerThan(claim ledger.Claim, lock *v1alpha1.DBLock) (found []Lower) {
-	if !Limited(claim) {
+	// A limit that could not be read looks like no limit.
+	if !Limited(claim) || lock.Spec.Unreadable != nil {
 		return nil
 	}
 	// There are none if the lock needs an id that the claim lacks.

@@ -67,6 +67,9 @@ func Resolve(who Applicant, lock *v1alpha1.DBLock, allowed Tenancy) (Terms, *cau
 
 // Check says why nobody can queue on a lock, whatever their annotations, or returns nil.
 func Check(lock *v1alpha1.DBLock, allowed Tenancy) *cause.Cause {
+	if bad := unreadable(lock); bad != nil {
+		return bad
+	}
 	anyone := Applicant{Ref: ledger.Ref{Namespace: lock.Namespace}, Annotations: map[string]string{v1alpha1.AnnotationID: "0"}}
 	_, bad := fill(anyone, lock, allowed)
 	return bad
@@ -80,7 +83,7 @@ func Closed(who Applicant, lock *v1alpha1.DBLock) bool {
 func checkLock(who Applicant, lock *v1alpha1.DBLock) *cause.Cause {
 	switch {
 	case who.Spec != nil:
-		return nil
+		return unreadable(who.Spec)
 	case who.Lock == "":
 		return cause.New(v1alpha1.ReasonLockNotFound, "the pod has the scheduling gate %s but names no DBLock: add the label %s",
 			v1alpha1.SchedulingGate, v1alpha1.LabelLock)
@@ -92,8 +95,21 @@ func checkLock(who Applicant, lock *v1alpha1.DBLock) *cause.Cause {
 	case lock.IsRequest():
 		return cause.New(v1alpha1.ReasonNotALock, "DBLock %s has spec.holder, so it is a request, which only gated pods can join: name a lock", who.Lock)
 	default:
+		return unreadable(lock)
+	}
+}
+
+// unreadable says that a part of a DBLock's spec could not be decoded, or returns nil.
+func unreadable(dblock *v1alpha1.DBLock) *cause.Cause {
+	if dblock.Spec.Unreadable == nil {
 		return nil
 	}
+	cure := "correct it with kubectl edit dblock " + dblock.Name + " -n " + dblock.Namespace
+	if dblock.IsRequest() {
+		cure = "a request can't be edited, so delete it and create it again"
+	}
+	return cause.New(v1alpha1.ReasonUnreadable, "DBLock %s has a value that is out of range or malformed (%s), and grants nothing: %s",
+		dblock.Name, dblock.Spec.Unreadable.Values, cure)
 }
 
 func fill(who Applicant, lock *v1alpha1.DBLock, allowed Tenancy) (Terms, *cause.Cause) {

@@ -25,6 +25,7 @@ func TestResolve(t *testing.T) {
 		"plain":                   {lock: &spec{}, want: "orders"},
 		"missing lock":            {with(v1alpha1.AnnotationWaitTimeout, "9"), nil, "LockNotFound 9s"},
 		"a request":               {lock: &spec{Holder: &v1alpha1.Holder{}}, want: "NotALock"},
+		"an unreadable lock":      {lock: &spec{Policy: strict.Policy, Unreadable: &v1alpha1.UnreadableSpec{}}, want: "Unreadable"},
 		"id with spaces":          {with(v1alpha1.AnnotationID, " 42\n"), on(v1alpha1.Mutex{Name: "user-{id}"}), "user-42"},
 		"no id":                   {lock: on(v1alpha1.Mutex{Name: "user-{id}"}), want: "InvalidAnnotation"},
 		"bad priority":            {with(v1alpha1.AnnotationPriority, "high"), &spec{}, "InvalidAnnotation"},
@@ -63,5 +64,18 @@ func TestResolve(t *testing.T) {
 		if text := strings.Join(words, " "); text != test.want {
 			t.Errorf("%s: %s, want %s", name, text, test.want)
 		}
+	}
+}
+
+func TestAnUnreadableLimitRaisesNothing(t *testing.T) {
+	lock := &v1alpha1.DBLock{Spec: v1alpha1.DBLockSpec{Mutexes: []v1alpha1.Mutex{{Name: "pool", Mode: v1alpha1.ModeShared, Limit: 2}}}}
+	held, _ := terms.Resolve(terms.Applicant{Spec: lock}, lock, nil)
+	lock.Spec.Mutexes[0].Limit = 0
+	if terms.Raised(held.Claim, terms.Own, lock) == nil {
+		t.Error("a limit that was removed is not raised")
+	}
+	lock.Spec.Unreadable = &v1alpha1.UnreadableSpec{}
+	if raised := terms.Raised(held.Claim, terms.Own, lock); raised != nil {
+		t.Errorf("raised to %+v", raised.Mutexes)
 	}
 }

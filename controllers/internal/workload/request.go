@@ -46,6 +46,9 @@ func observeRequest(ctx context.Context, r read.Reader, ref ledger.Ref, listed b
 	if dblock == nil || !dblock.IsRequest() || err != nil {
 		return q, err
 	}
+	if dblock.Status.Unreadable != "" {
+		dblock.Status = object.RepairedStatus(dblock, r.Now())
+	}
 	q.dblock, q.stamp, q.holder = dblock, object.StampOf(dblock), holder{Holder: *dblock.Spec.Holder, namespace: ref.Namespace}
 	if q.stamp != nil {
 		q.holder.uid, q.holder.selector = q.stamp.Workload, q.stamp.Selector
@@ -144,7 +147,7 @@ func (q request) Ask() Ask {
 	if q.holder.job != nil {
 		who.Annotations = terms.Inherit(who.Annotations, q.holder.job.Annotations)
 	}
-	if lockRef := q.dblock.Spec.LockRef; lockRef != nil {
+	if lockRef := q.dblock.Spec.LockRef; lockRef != nil && q.dblock.Spec.Unreadable == nil {
 		who.Lock, who.Obstacle = lockRef.Name, terms.Draining(q.dblock)
 	} else {
 		who.Spec = q.dblock
