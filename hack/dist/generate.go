@@ -42,10 +42,6 @@ func generate(root, out string) error {
 	if err != nil {
 		return err
 	}
-	values, err := os.ReadFile(filepath.Join(root, "config", "chart", "values.yaml"))
-	if err != nil {
-		return err
-	}
 	rules, err := roles(root)
 	if err != nil {
 		return err
@@ -57,8 +53,6 @@ func generate(root, out string) error {
 		"chart/generated/alerts.yaml":    header + string(alerts),
 		"chart/generated/dashboard.json": string(dashboard),
 		"chart/generated/roles.yaml":     rules,
-		// Nor can it read its own values.yaml.
-		"chart/generated/defaults.yaml": "# " + notice("chart/values.yaml") + "\n" + comment.ReplaceAllString(string(values), ""),
 	}
 	for _, t := range templates {
 		objects, err := kustomize(root, t.source)
@@ -69,7 +63,7 @@ func generate(root, out string) error {
 		if err != nil {
 			return err
 		}
-		files["chart/templates/generated/"+t.name] = "{{/* " + notice(t.source) + " */}}\n" + `{{- include "dblock.defaults" . }}` + "\n" + text
+		files["chart/templates/generated/"+t.name] = "{{/* " + notice(t.source) + " */}}\n" + text
 	}
 
 	for name, text := range files {
@@ -91,10 +85,7 @@ metadata:
 spec:
 `
 
-var (
-	lineStart = regexp.MustCompile(`(?m)^.`)
-	comment   = regexp.MustCompile(`(?m)^ *(#.*)?\n`)
-)
+var lineStart = regexp.MustCompile(`(?m)^.`)
 
 var toTemplate = strings.NewReplacer(
 	"{{", `{{ "{{" }}`,
@@ -123,7 +114,7 @@ func renderCRD(objects resmap.ResMap) (string, error) {
 		}
 	}
 	text, err := render(objects)
-	return "{{- if .Values.crds.enabled }}\n" + text + "{{- end }}\n", err
+	return `{{- if include "dblock.unlessFalse" (.Values.crds).enabled }}` + "\n" + text + "{{- end }}\n", err
 }
 
 // roles gives the chart the rules of config/rbac, by the name of each role.

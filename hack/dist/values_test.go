@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,9 +15,6 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/yaml"
-
-	"dblock.dev/dblock/hack/kindenv/shell"
-	"dblock.dev/dblock/hack/released"
 )
 
 // everything turns on each object that the chart can make.
@@ -103,14 +99,24 @@ func TestTheChartRefusesTwoDatabases(t *testing.T) {
 }
 
 // With --reuse-values, Helm takes the values.yaml of the chart that was installed.
-func TestTheReleasesValuesAreEnough(t *testing.T) {
-	old, err := shell.Output(exec.CommandContext(t.Context(), "git", "show", released.Commit+":config/chart/values.yaml"))
-	must(t, err)
+func TestAnOlderChartsValuesAreRefusedWithTheCure(t *testing.T) {
+	const older = `{image: dblock, replicas: 2, database: {secretName: dblock-database, secretKey: uri, optional: true}, monitoring: {}}`
 	reused := t.TempDir()
 	must(t, os.CopyFS(reused, os.DirFS(chart)))
-	must(t, os.WriteFile(filepath.Join(reused, "values.yaml"), []byte(old), 0o644))
-	for _, args := range [][]string{nil, append(everything, "--set=postgresql.existingSecret=mine")} {
-		wantEqual(t, fmt.Sprint("the objects with ", args), rendered(t, reused, args...), rendered(t, chart, args...))
+	must(t, os.WriteFile(filepath.Join(reused, "values.yaml"), []byte(older), 0o644))
+	if _, err := helm(t, "template", reused); !strings.Contains(fmt.Sprint(err), "--reset-then-reuse-values") {
+		t.Errorf("got %v, want a refusal that names the flag", err)
+	}
+}
+
+func TestNullMeansTheDefault(t *testing.T) {
+	const withPostgreSQL = "--set=postgresql.enabled=true,postgresql.existingSecret=mine"
+	for _, tc := range []struct{ base, nulls string }{
+		{servesV1, "postgresql crds rbac serviceAccount podDisruptionBudget networkPolicy namespaces podAnnotations podLabels commonLabels extraEnv"},
+		{withPostgreSQL, "postgresql.image postgresql.size crds.enabled rbac.create serviceAccount.create"},
+	} {
+		set := "--set=" + strings.ReplaceAll(tc.nulls, " ", "=null,") + "=null"
+		wantEqual(t, "the objects with "+set, rendered(t, chart, tc.base, set), rendered(t, chart, tc.base))
 	}
 }
 

@@ -41,7 +41,7 @@ func installChart(user installer) {
 		"fullnameOverride=other":                     "would start an empty database",
 		"fullnameOverride=dblock,nameOverride=other": "selectors",
 	} {
-		_, err := user.try(user.t.Context(), `helm upgrade dblock dist/dblock-1.2.3.tgz -n locks --reuse-values --set "$1"`, values)
+		_, err := user.try(user.t.Context(), `helm upgrade dblock dist/dblock-1.2.3.tgz -n locks --reset-then-reuse-values --set "$1"`, values)
 		if err == nil || !strings.Contains(err.Error(), refusal) {
 			user.t.Fatalf("an upgrade to %s ended with %v, want a refusal that mentions %q", values, err, refusal)
 		}
@@ -57,7 +57,7 @@ func installChart(user installer) {
 	// The next version's CRD has one more short name.
 	user.run(`tar -xzf dist/dblock-1.2.3.tgz; crd=dblock/templates/generated/crd.yaml
 		awk '{print} /- dbl$/ {print $0 "next"}' $crd >next; mv next $crd
-		helm upgrade dblock ./dblock -n locks --reuse-values`)
+		helm upgrade dblock ./dblock -n locks --reset-then-reuse-values`)
 	user.wantOutput("dblnext", "kubectl get crd dblocks.dblock.dev -o jsonpath={.spec.names.shortNames}")
 	if after := kept(); after != before {
 		user.t.Errorf("the password's checksum, the ledger and the hold were\n%s\nand are now\n%s", before, after)

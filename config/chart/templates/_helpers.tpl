@@ -8,28 +8,9 @@ admissionregistration.k8s.io/v1beta1
 {{- end -}}
 {{- end -}}
 
-{{/*
-Each template begins with this. helm upgrade --reuse-values leaves out the values that
-the older chart lacked, so they get their defaults here.
-*/}}
-{{- define "dblock.defaults" -}}
-{{- /* Every chart has had these two, so one that is missing was set to null. */ -}}
-{{- $defaults := omit (.Files.Get "generated/defaults.yaml" | fromYaml) "resources" "mutatingPolicy" -}}
-{{- /* So were these, unless the values are an older chart's, which lacks the three that are looked for. */ -}}
-{{- if and (hasKey .Values "extraEnv") (hasKey .Values "extraVolumes") (hasKey .Values "podLabels") -}}
-{{- $defaults = omit $defaults "podSecurityContext" "securityContext" "topologySpreadConstraints" -}}
-{{- $_ := set $defaults "postgresql" (omit $defaults.postgresql "podSecurityContext" "securityContext" "resources" "parameters") -}}
-{{- end -}}
-{{- range $key, $default := $defaults -}}
-{{- if not (hasKey $.Values $key) -}}
-{{- $_ := set $.Values $key $default -}}
-{{- else if has $key (list "postgresql" "crds" "rbac" "serviceAccount" "podDisruptionBudget" "networkPolicy") -}}
-{{- $given := get $.Values $key -}}
-{{- range $field, $value := $default -}}
-{{- if not (hasKey $given $field) }}{{ $_ := set $given $field $value }}{{ end -}}
-{{- end -}}
-{{- end -}}
-{{- end -}}
+{{/* Something, unless it is given false. It is for a switch that is on by default, and so when set to null. */}}
+{{- define "dblock.unlessFalse" -}}
+{{- if ne (toString .) "false" }}true{{ end -}}
 {{- end -}}
 
 {{/* What the objects' names start with. The release's name is no part of it. */}}
@@ -38,7 +19,7 @@ the older chart lacked, so they get their defaults here.
 {{- end -}}
 
 {{- define "dblock.serviceAccount" -}}
-{{- .Values.serviceAccount.name | default (print (include "dblock.prefix" .) "-controller") -}}
+{{- (.Values.serviceAccount).name | default (print (include "dblock.prefix" .) "-controller") -}}
 {{- end -}}
 
 {{/* The labels, as JSON, that select the pods of a part. It takes (list $ PART). */}}
@@ -63,7 +44,7 @@ the older chart lacked, so they get their defaults here.
 
 {{/* The Secret of the controller's own database. */}}
 {{- define "dblock.secret" -}}
-{{- if .Values.postgresql.enabled -}}
+{{- if (.Values.postgresql).enabled -}}
 {{- .Values.postgresql.existingSecret | default (print (include "dblock.prefix" .) "-postgresql") -}}
 {{- else -}}
 {{- .Values.database.secretName -}}

@@ -1,5 +1,4 @@
 {{- /* With the default values this is config/manager. A test in hack/dist keeps it so. */ -}}
-{{- include "dblock.defaults" . }}
 {{- $prefix := include "dblock.prefix" . }}
 {{- $controller := include "dblock.selector" (list . "controller") | fromJson }}
 {{- $database := .Values.database }}
@@ -16,7 +15,7 @@ spec:
   template:
     metadata:
       {{ include "dblock.labels" (list $ $controller .Values.podLabels) }}
-      annotations: {{ merge (dict "dblock.dev/database-secret" (include "dblock.secret" .)) .Values.podAnnotations | toJson }}
+      annotations: {{ merge (dict "dblock.dev/database-secret" (include "dblock.secret" .)) (.Values.podAnnotations | default dict) | toJson }}
     spec:
       serviceAccountName: {{ include "dblock.serviceAccount" . | quote }}
       {{- with .Values.imagePullSecrets }}
@@ -51,7 +50,7 @@ spec:
             - --health-probe-bind-address=:8081
             - --database-secret=$(DATABASE_SECRET)
             - --leader-elect-identity=$(POD_UID)
-            {{- if .Values.postgresql.enabled }}
+            {{- if (.Values.postgresql).enabled }}
             - --database-host={{ $prefix }}-postgresql.{{ .Release.Namespace }}.svc
             - --database-port=5432
             - --database-name=dblock
@@ -66,7 +65,7 @@ spec:
             {{- end }}
             {{- end }}
             {{- end }}
-            {{- if or .Values.postgresql.enabled (not $database.optional) }}
+            {{- if or (.Values.postgresql).enabled (not $database.optional) }}
             - --require-database
             {{- end }}
             {{- if .Values.extraContainers }}
@@ -135,7 +134,7 @@ spec:
   selector: {{ toJson $controller }}
   ports:
     - {name: metrics, port: 8080, targetPort: metrics}
-{{- if .Values.podDisruptionBudget.enabled }}
+{{- if (.Values.podDisruptionBudget).enabled }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -1,5 +1,9 @@
+{{- /* Values from before these existed would leave the pods with no security context. Any one may be null, but hardly all. */ -}}
+{{- if not (pick .Values.AsMap "podSecurityContext" "crds" "nameOverride" "extraVolumes") }}
+{{- fail "these are an older chart's values, which --reuse-values keeps: upgrade with --reset-then-reuse-values" }}
+{{- end }}
+
 {{- /* Upgrades that would do harm. Whatever renders the chart without a cluster gets no such check. */ -}}
-{{- include "dblock.defaults" . }}
 {{- $prefix := include "dblock.prefix" . }}
 {{- $home := .Release.Namespace }}
 {{- if .Release.IsUpgrade }}
@@ -9,7 +13,7 @@
 {{- fail "nameOverride is in the pods' selectors, which can't change: put it back, or uninstall first" }}
 {{- end }}
 
-{{- if .Values.postgresql.enabled }}
+{{- if (.Values.postgresql).enabled }}
 {{- range (lookup "apps/v1" "StatefulSet" $home "").items }}
 {{- /* A chart that has this one as a dependency may have a PostgreSQL too. */}}
 {{- $ours := eq (dig "metadata" "annotations" "dblock.dev/release" "" .) $.Release.Name }}

@@ -1,5 +1,4 @@
 {{- /* This is config/monitoring. A test in hack/dist keeps it so. */ -}}
-{{- include "dblock.defaults" . }}
 {{- $prefix := include "dblock.prefix" . }}
 {{- if .Values.monitoring.prometheusOperator }}
 ---

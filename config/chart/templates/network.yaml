@@ -1,8 +1,7 @@
-{{- include "dblock.defaults" . }}
 {{- $prefix := include "dblock.prefix" . }}
 {{- $controller := include "dblock.selector" (list . "controller") | fromJson }}
 {{- $postgresql := include "dblock.selector" (list . "postgresql") | fromJson }}
-{{- if .Values.networkPolicy.enabled }}
+{{- if (.Values.networkPolicy).enabled }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -25,13 +24,13 @@ spec:
     {{- range . }}
     - {{ toJson . }}
     {{- end }}
-    {{- if $.Values.postgresql.enabled }}
+    {{- if ($.Values.postgresql).enabled }}
     - to: [{podSelector: {matchLabels: {{ toJson $postgresql }}}}]
       ports: [{port: 5432}]
     {{- end }}
   {{- end }}
 {{- end }}
-{{- if .Values.postgresql.enabled }}
+{{- if (.Values.postgresql).enabled }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

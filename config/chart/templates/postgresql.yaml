@@ -1,8 +1,7 @@
-{{- include "dblock.defaults" . }}
 {{- $prefix := include "dblock.prefix" . }}
 {{- $postgresql := include "dblock.selector" (list . "postgresql") | fromJson }}
 {{- $values := .Values.postgresql }}
-{{- if $values.enabled }}
+{{- if ($values).enabled }}
 {{- with .Values.database }}
 {{- if or (ne .secretName "dblock-database") (ne .secretKey "uri") .host .port .name }}
 {{- fail "postgresql.enabled and the values under database each name the controller's database: use one or the other" }}
@@ -72,7 +71,7 @@ spec:
             items: [{key: password, path: password}]
       containers:
         - name: postgresql
-          image: {{ $values.image | quote }}
+          image: {{ $values.image | default "postgres:17" | quote }}
           command: [sh, -c, {{ .Files.Get "postgresql/start.sh" | toJson }}, start]
           {{- with $values.parameters }}
           args:
@@ -117,5 +116,5 @@ spec:
         storageClassName: {{ quote . }}
         {{- end }}
         resources:
-          requests: {storage: {{ quote $values.size }}}
+          requests: {storage: {{ $values.size | default "1Gi" | quote }}}
 {{- end }}

@@ -1,8 +1,7 @@
 {{- /* With the default values this is config/rbac. A test in hack/dist keeps it so. */ -}}
-{{- include "dblock.defaults" . }}
 {{- $prefix := include "dblock.prefix" . }}
 {{- $account := include "dblock.serviceAccount" . }}
-{{- if .Values.serviceAccount.create }}
+{{- if include "dblock.unlessFalse" (.Values.serviceAccount).create }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -10,12 +9,12 @@ metadata:
   name: {{ quote $account }}
   namespace: {{ quote $.Release.Namespace }}
   {{ include "dblock.labels" (list $) }}
-  {{- with .Values.serviceAccount.annotations }}
+  {{- with (.Values.serviceAccount).annotations }}
   annotations: {{ toJson . }}
   {{- end }}
 {{- end }}
 
-{{- if .Values.rbac.create }}
+{{- if include "dblock.unlessFalse" (.Values.rbac).create }}
 {{- $roles := .Files.Get "generated/roles.yaml" | fromYaml }}
 {{- $subjects := dict "kind" "ServiceAccount" "name" $account "namespace" .Release.Namespace | list | toJson }}
 {{- $namespaces := include "dblock.namespaces" . | fromJsonArray }}

@@ -1,5 +1,4 @@
 {{- /* The controller can write nothing in a namespace that it doesn't serve, so admission has to say it. */ -}}
-{{- include "dblock.defaults" . }}
 {{- with include "dblock.namespaces" . | fromJsonArray }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

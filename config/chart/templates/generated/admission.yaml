@@ -1,5 +1,4 @@
 {{/* Generated from config/admission by make generate. DO NOT EDIT. */}}
-{{- include "dblock.defaults" . }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

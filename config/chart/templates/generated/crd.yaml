@@ -1,6 +1,5 @@
 {{/* Generated from config/crd by make generate. DO NOT EDIT. */}}
-{{- include "dblock.defaults" . }}
-{{- if .Values.crds.enabled }}
+{{- if include "dblock.unlessFalse" (.Values.crds).enabled }}
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

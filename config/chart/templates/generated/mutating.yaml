@@ -1,5 +1,4 @@
 {{/* Generated from config/mutating/v1 by make generate. DO NOT EDIT. */}}
-{{- include "dblock.defaults" . }}
 {{- $version := include "dblock.mutatingVersion" . }}
 {{- if $version }}
 apiVersion: {{ $version }}
