@@ -10,10 +10,10 @@ import (
 	"dblock.dev/dblock/hack/kindenv/shell"
 )
 
-// publish tags a copy of the checkout, and has git find it under the name that the manual uses.
+// publish tags a copy of the sources, and has git find it under the name that the manual uses.
 const publish = `
 mkdir "$1/repo" "$1/app"
-git ls-files -z --cached --others --exclude-standard | tar --create --null --ignore-failed-read --files-from=- | tar --extract --directory="$1/repo"
+tar --create --exclude=./.git --exclude=./.cache --exclude=./bin --exclude=./dist . | tar --extract --directory="$1/repo"
 git config --global "url.file://$1/repo.insteadOf" https://git.example/team/dblock
 cd "$1/repo"; git init --quiet; git add .
 git -c user.name=test -c user.email=test@localhost commit --quiet --message=Release; git tag v0.1.0
