@@ -87,9 +87,6 @@ func run(ctx context.Context, s settings) (err error) {
 	logger := logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: slog.Level(-s.verbosity)}))
 	log.SetLogger(logger)
 	klog.SetLogger(logger)
-	if os.Getenv("GOGC") == "" {
-		go paceCollector(ctx)
-	}
 
 	if s.BridgeFor < 0 {
 		return errors.New("--bridge-timeout can't be negative")
@@ -202,7 +199,6 @@ func newManager(s settings, config *rest.Config, election *lease) (manager.Manag
 
 	mgr, err := manager.New(config, manager.Options{
 		Scheme:           scheme,
-		MapperProvider:   newMapper,
 		Cache:            controllers.CacheOptions(s.Namespaces),
 		Metrics:          metrics.Options{BindAddress: s.metricsAddress},
 		PprofBindAddress: s.pprofAddress,

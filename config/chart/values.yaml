@@ -126,6 +126,7 @@ securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
+# GOGC or GOMEMLIMIT here replaces the chart's: 40, and the memory limit.
 extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []

@@ -45,6 +45,12 @@ spec:
             - name: POD_UID
               valueFrom:
                 fieldRef: {fieldPath: metadata.uid}
+            # Most of the heap is a cache that lasts, which Go's default of 100 would double.
+            - {name: GOGC, value: "40"}
+            # Without a limit, this is the node's allocatable memory.
+            - name: GOMEMLIMIT
+              valueFrom:
+                resourceFieldRef: {resource: limits.memory, divisor: "1"}
           ports:
             - {name: metrics, containerPort: 8080}
             - {name: health, containerPort: 8081}

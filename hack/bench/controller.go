@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+	appsv1 "k8s.io/api/apps/v1"
+	"sigs.k8s.io/yaml"
 
 	"dblock.dev/dblock/hack/bench/figures"
 	"dblock.dev/dblock/hack/testenv/await"
@@ -53,6 +55,9 @@ func (r *rig) startController(ctx context.Context, in *cluster, db *database, op
 	if err != nil {
 		return nil, err
 	}
+	if options.Env, err = shippedEnv(r.root); err != nil {
+		return nil, err
+	}
 	options.DatabaseURL = db.URL()
 	options.Args = append(options.Args, "--metrics-bind-address="+metrics, "--pprof-bind-address="+c.pprof)
 	if c.Controller, err = in.NewController(ctx, options); err != nil {
@@ -60,6 +65,28 @@ func (r *rig) startController(ctx context.Context, in *cluster, db *database, op
 	}
 	r.closers.Add(c.Close)
 	return c, nil
+}
+
+// shippedEnv returns the variables with which config/manager tunes Go's garbage collector.
+func shippedEnv(root string) (env []string, _ error) {
+	text, err := os.ReadFile(filepath.Join(root, "config", "manager", "deployment.yaml"))
+	if err != nil {
+		return nil, err
+	}
+	var deployment appsv1.Deployment
+	if err := yaml.Unmarshal(text, &deployment); err != nil {
+		return nil, err
+	}
+	container := deployment.Spec.Template.Spec.Containers[0]
+	for _, variable := range container.Env {
+		switch variable.Name {
+		case "GOGC":
+			env = append(env, "GOGC="+variable.Value)
+		case "GOMEMLIMIT":
+			env = append(env, fmt.Sprint("GOMEMLIMIT=", container.Resources.Limits.Memory().Value()))
+		}
+	}
+	return env, nil
 }
 
 // awaitIdle waits until the controller is ready, and has used under a tenth of a core for a second.

@@ -96,6 +96,17 @@ spec:
             - name: POD_UID
               valueFrom:
                 fieldRef: {fieldPath: metadata.uid}
+            {{- /* Server-side apply refuses a name that is there twice. */}}
+            {{- $given := list }}
+            {{- range .Values.extraEnv }}{{ $given = append $given .name }}{{ end }}
+            {{- if not (has "GOGC" $given) }}
+            - {name: GOGC, value: "40"}
+            {{- end }}
+            {{- if not (has "GOMEMLIMIT" $given) }}
+            - name: GOMEMLIMIT
+              valueFrom:
+                resourceFieldRef: {resource: limits.memory, divisor: "1"}
+            {{- end }}
             {{- range .Values.extraEnv }}
             - {{ toJson . }}
             {{- end }}

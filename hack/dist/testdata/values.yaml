@@ -21,7 +21,7 @@ serviceAccount: {name: locks, annotations: {role: locks}}
 podSecurityContext: {fsGroup: 7}
 securityContext: {runAsUser: 7}
 topologySpreadConstraints: [{topologyKey: zone, maxSkew: 2, whenUnsatisfiable: ScheduleAnyway}]
-extraEnv: [{name: GOGC, value: "100"}]
+extraEnv: [{name: GOGC, value: "100"}, {name: GOMEMLIMIT, value: 1800MiB}, {name: TZ, value: UTC}]
 extraVolumes: [{name: ca, configMap: {name: ca}}]
 extraVolumeMounts: [{name: ca, mountPath: /ca}]
 extraContainers: [{name: proxy, image: "proxy:1"}]
