@@ -68,8 +68,7 @@ func contradictions(lock *v1alpha1.DBLock, before v1alpha1.Phase) []string {
 		rule("an unobserved DBLock has no conditions", len(s.Conditions) == 0)
 		return broken
 	}
-	_, forRun := lock.Labels[v1alpha1.LabelRun]
-	endedWell := s.Phase == v1alpha1.PhaseReleased || s.Phase == v1alpha1.PhaseSkipped && !forRun
+	endedWell := s.Phase == v1alpha1.PhaseReleased || s.Phase == v1alpha1.PhaseSkipped
 	rule("an observed DBLock has Ready until it has ended well", has(v1alpha1.ConditionReady) != endedWell)
 	rule("what has failed is stalled, and nothing that is ready or has ended well",
 		is(v1alpha1.ConditionStalled) == (s.Phase == v1alpha1.PhaseFailed) || !s.Phase.Final() && !is(v1alpha1.ConditionReady))

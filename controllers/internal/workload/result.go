@@ -8,7 +8,6 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
@@ -168,9 +167,5 @@ func (v View) canRecord(doomed bool) bool {
 // terminating reports whether a namespace is being deleted.
 func terminating(ctx context.Context, r read.Reader, name string) (bool, error) {
 	namespace, err := read.Get[corev1.Namespace](ctx, r, read.Live, "", name, "")
-	if apierrors.IsForbidden(err) {
-		// The role is that of an earlier release.
-		return false, nil
-	}
 	return namespace != nil && object.Deleting(namespace), err
 }
