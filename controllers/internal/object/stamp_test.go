@@ -26,14 +26,9 @@ func TestCopiedStampCountsForNothing(t *testing.T) {
 	}
 }
 
-// The file was written by that commit's code, and must never change.
-func TestReleasedStampIsReadWholeAndWrittenAlike(t *testing.T) {
-	file, err := os.ReadFile("testdata/stamp-00717e6.json")
-	if err != nil {
-		t.Fatal(err)
-	}
-	released := strings.TrimSpace(string(file))
-	want := object.Stamp{
+// Each file was written by that commit's code, with every field set, and must never change.
+func TestReleasedStampsAreReadWholeAndWrittenAlike(t *testing.T) {
+	first := object.Stamp{
 		Object: "pod-uid", Database: "shop-db", Ledger: "ledger-uuid", Token: 1798761600000000, Workload: "workload-uid", Selector: "app=backup",
 		Claim: ledger.Claim{
 			Ref: sample.Job, Holder: "job/backup", Lock: "orders", ID: "42", Priority: 3,
@@ -42,12 +37,26 @@ func TestReleasedStampIsReadWholeAndWrittenAlike(t *testing.T) {
 			TakeoverAfterSeconds: 90, MaxHoldSeconds: 600, StopOnSessionLoss: true,
 		},
 	}
-	if got := object.StampOf(sample.Pod("pod-uid", sample.Annotated(v1alpha1.AnnotationClaim, released))); !reflect.DeepEqual(got, &want) {
-		t.Errorf("read %+v, want %+v", got, want)
-	}
-	pod := sample.Pod("pod-uid")
-	if want.ApplyTo(pod); pod.Annotations[v1alpha1.AnnotationClaim] != released {
-		t.Errorf("wrote %s, want %s", pod.Annotations[v1alpha1.AnnotationClaim], released)
+	second := first
+	second.Address, second.Slot = "postgres:5432/shop", new(int32(1))
+	second.Claim.Kind, second.Claim.Owner = ledger.KindRun, ledger.Type{Group: "argoproj.io", Kind: "Workflow"}
+	second.Claim.MySQL = []ledger.NamedLock{{Secret: "shop-mysql", Name: "migrations"}}
+	second.Claim.Newest = &ledger.Newest{Policy: ledger.Replace, Created: 1798761600, Rerun: true}
+	second.Claim.Dismissal = &ledger.Dismissal{Skipped: true, Reason: "Skipped", Message: "orders was busy"}
+
+	for commit, want := range map[string]object.Stamp{"00717e6": first, "d5f1f51": second} {
+		file, err := os.ReadFile("testdata/stamp-" + commit + ".json")
+		if err != nil {
+			t.Fatal(err)
+		}
+		released := strings.TrimSpace(string(file))
+		if got := object.StampOf(sample.Pod("pod-uid", sample.Annotated(v1alpha1.AnnotationClaim, released))); !reflect.DeepEqual(got, &want) {
+			t.Errorf("%s: read %+v, want %+v", commit, got, want)
+		}
+		pod := sample.Pod("pod-uid")
+		if want.ApplyTo(pod); pod.Annotations[v1alpha1.AnnotationClaim] != released {
+			t.Errorf("%s: wrote %s, want %s", commit, pod.Annotations[v1alpha1.AnnotationClaim], released)
+		}
 	}
 }
 
