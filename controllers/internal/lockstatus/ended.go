@@ -37,6 +37,6 @@ func restated(request *v1alpha1.DBLock, now time.Time) v1alpha1.DBLockStatus {
 	for i := range status.Conditions {
 		status.Conditions[i].ObservedGeneration = request.Generation
 	}
-	object.SetReady(request, &status, false, &cause.Cause{Reason: last.Reason, Message: last.Message}, now)
+	object.SetReady(&status, false, &cause.Cause{Reason: last.Reason, Message: last.Message}, now)
 	return status
 }

@@ -48,7 +48,7 @@ func (s snapshot) status() v1alpha1.DBLockStatus {
 		}
 		status.Mutexes = append(status.Mutexes, shown)
 	}
-	object.SetReady(s.lock, &status, s.ready.Is(v1alpha1.ReasonAvailable), s.ready, s.now)
+	object.SetReady(&status, s.ready.Is(v1alpha1.ReasonAvailable), s.ready, s.now)
 	if s.claims == nil {
 		// Holds outlast an outage, so the last known holder is better than none.
 		object.SetCondition(&status, v1alpha1.ConditionBusy, metav1.ConditionUnknown,

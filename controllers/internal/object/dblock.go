@@ -20,7 +20,7 @@ func SetCondition(status *v1alpha1.DBLockStatus, kind string, value metav1.Condi
 
 // SetReady sets Ready and Stalled, by which Helm and Flux tell whether to wait, go on or give up.
 // They take Ready=False as work in progress, so a request that has ended well has no Ready.
-func SetReady(_ *v1alpha1.DBLock, status *v1alpha1.DBLockStatus, ready bool, c *cause.Cause, now time.Time) {
+func SetReady(status *v1alpha1.DBLockStatus, ready bool, c *cause.Cause, now time.Time) {
 	if status.Phase == v1alpha1.PhaseReleased || status.Phase == v1alpha1.PhaseSkipped {
 		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionReady)
 	} else {

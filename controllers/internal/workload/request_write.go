@@ -185,7 +185,7 @@ func (q request) status(v View, phase v1alpha1.Phase, c cause.Cause) v1alpha1.DB
 		}
 	}
 	object.SetCondition(&status, v1alpha1.ConditionAcquired, object.Truth(acquired), &c, v.Now)
-	object.SetReady(q.dblock, &status, acquired, &c, v.Now)
+	object.SetReady(&status, acquired, &c, v.Now)
 	if replaced := q.replaced(v.Row); replaced != nil {
 		object.SetCondition(&status, v1alpha1.ConditionReplaced, metav1.ConditionTrue, replaced, v.Now)
 	}
