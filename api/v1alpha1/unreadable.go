@@ -106,7 +106,7 @@ func prune(value any, path string, fits func(any) bool) (rest any, dropped []str
 		return items, dropped
 	}
 	if wantsObject {
-		// That it is there has a meaning: spec.holder makes a request.
+		// Keep an empty object: without spec.holder, for one, a request would turn into a lock.
 		rest = map[string]any{}
 	}
 	text, _ := json.Marshal(value)

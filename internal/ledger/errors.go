@@ -8,8 +8,9 @@ import (
 )
 
 var (
-	// ErrStalled means that nothing was done, and that the caller should look again and then retry.
-	ErrStalled = errors.New("the database is slow to answer")
+	// ErrStalled means that nothing was done, because too many calls are waiting or the claim has
+	// just changed. The caller should look at the claim again, and then retry.
+	ErrStalled = errors.New("the call was put off")
 	// ErrAltered means that an answer made no sense. A tenant owns its database, and can change the functions in it.
 	ErrAltered = errors.New("the ledger answered with the wrong row: its functions have been altered")
 )

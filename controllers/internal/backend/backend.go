@@ -52,7 +52,7 @@ func (l Ledgers) Look(ref ledger.Ref, db terms.Database) Place {
 	state, tried := l.Databases.Peek(RefOf(ref.Namespace, db))
 	place := Place{Ref: ref, Member: state.Member, Standing: decide.Standing{
 		Database: db, Address: cause.Line(state.Address), Problem: state.Problem, Offline: state.Member == nil, Untried: !tried,
-		Early: state.Early, Bridged: state.Bridged,
+		Early: state.Early, Bridged: state.Bridged[ref],
 	}}
 	if member := state.Member; member != nil {
 		place.Row, place.Now, place.LedgerID = member.Lookup(ref), member.Now(), member.LedgerID()

@@ -11,6 +11,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"maps"
+
 	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/follow"
 	"dblock.dev/dblock/internal/ledger"
@@ -176,7 +178,7 @@ func (k *keeper) join(ctx context.Context, from source) error {
 	}
 
 	if from.Version != k.tried.Version {
-		k.joiner.Close()
+		k.joiner.Reconnect()
 	}
 	k.tried = from
 	joined, err := k.joiner.Join(ctx, from.Config, options)
@@ -230,7 +232,7 @@ func (k *keeper) publish(ctx context.Context, state State) {
 	k.state = state
 	k.mu.Unlock()
 	if ctx.Err() != nil || before.Member == state.Member && before.Address == state.Address &&
-		before.Early == state.Early && before.Bridged == state.Bridged && reflect.DeepEqual(before.Problem, state.Problem) {
+		before.Early == state.Early && maps.Equal(before.Bridged, state.Bridged) && reflect.DeepEqual(before.Problem, state.Problem) {
 		return
 	}
 	if state.Problem == nil {

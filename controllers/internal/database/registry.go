@@ -64,8 +64,8 @@ type State struct {
 	Failing bool
 	// Early: the controller has just started and has had no session, so a bridge may well have its holders' locks.
 	Early bool
-	// Bridged: it waits for the ledger to be migrated, and has seen that bridges have those locks.
-	Bridged bool
+	// Bridged has the holds that are known to be on bridges, while it waits for the ledger to be migrated.
+	Bridged map[ledger.Ref]bool
 	Address string
 }
 

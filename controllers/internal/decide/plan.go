@@ -33,7 +33,7 @@ type Opening struct {
 // Op is a kind of ledger call.
 type Op string
 
-// The calls. Each is the method of the ledger's Member that has its name.
+// The calls. Each is the method of member.Member that has its name.
 const (
 	None      Op = ""
 	Acquire   Op = "acquire"

@@ -126,8 +126,6 @@ func (s snapshot) contenders(entries []ledger.Entry) []v1alpha1.Contender {
 	return contenders
 }
 
-const shutOut = "its controller has not connected since the ledger was migrated"
-
 // remarks says all that is unusual about a holder or a waiter.
 func remarks(lock *v1alpha1.DBLock, entry ledger.Entry, here bool) string {
 	var said []string
@@ -136,7 +134,9 @@ func remarks(lock *v1alpha1.DBLock, entry ledger.Entry, here bool) string {
 			said = append(said, fmt.Sprintf(format, args...))
 		}
 	}
-	absent, since := !entry.AbsentSince.IsZero() && !entry.AwaitsUpgrade, entry.AbsentSince.UTC().Format(time.RFC3339)
+	absent, since := !entry.AbsentSince.IsZero(), entry.AbsentSince.UTC().Format(time.RFC3339)
+	shutOut := absent && entry.AwaitsUpgrade && !here
+	const upgradeAdvice = "that controller has not connected since the ledger was migrated: upgrade dblock in cluster %s"
 	// A raised limit reaches this lock's own claims in a moment.
 	if own := here && entry.Claim.Namespace == lock.Namespace && entry.Claim.Lock == lock.Name; !own {
 		for _, lower := range terms.LowerThan(entry.Claim, lock) {
@@ -146,8 +146,8 @@ func remarks(lock *v1alpha1.DBLock, entry ledger.Entry, here bool) string {
 		}
 	}
 	if !entry.Granted() {
-		say(entry.AwaitsUpgrade, "%s, so it keeps its place and blocks nobody until that cluster is upgraded", shutOut)
 		say(absent, "its controller has been gone since %s, so it keeps its place and blocks nobody", since)
+		say(shutOut, upgradeAdvice, entry.ClusterName)
 		say(!absent && entry.Blocker != "", "waits for the plain SQL client with %s", entry.Blocker)
 		return cause.Line(strings.Join(said, "; "))
 	}
@@ -159,10 +159,12 @@ func remarks(lock *v1alpha1.DBLock, entry ledger.Entry, here bool) string {
 	}
 	say(entry.Fencer != "", "its token outlives it until the fenced transaction of %s ends: end that with pg_terminate_backend", entry.Fencer)
 	say(entry.Note != "", "%s", entry.Note)
-	say(entry.AwaitsUpgrade, "%s, so it is neither released nor taken over: upgrade dblock in cluster %s", shutOut, entry.ClusterName)
 	say(absent, "its controller has been gone since %s, so nothing can see it stop", since)
-	say(absent && entry.Claim.TakeoverAfterSeconds > 0, "it is taken over %d seconds after that", entry.Claim.TakeoverAfterSeconds)
-	say((absent || entry.AwaitsUpgrade) && entry.State == ledger.StateHeld, "if you are sure that it has stopped, run: %s", howToForce(lock, entry))
+	say(shutOut, upgradeAdvice, entry.ClusterName)
+	takeover := absent && entry.Claim.TakeoverAfterSeconds > 0
+	say(takeover && !entry.AwaitsUpgrade, "it is taken over %d seconds after that", entry.Claim.TakeoverAfterSeconds)
+	say(takeover && entry.AwaitsUpgrade, "it is not taken over, since its controller may only be too old to connect")
+	say(absent && entry.State == ledger.StateHeld, "if you are sure that it has stopped, run: %s", howToForce(lock, entry))
 	say(!entry.ReassertedAt.IsZero(), "the ledger had lost this hold, and it was put back")
 	say(entry.Gaps > 0 && entry.ReassertedAt.IsZero(), "%s", cause.Gaps(&entry.Row))
 	return cause.Line(strings.Join(said, "; "))

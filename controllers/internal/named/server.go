@@ -21,7 +21,7 @@ type server struct {
 	// source is how the latest session connected.
 	source source
 
-	// The mutex guards the rest. Only run writes session, address and trouble.
+	// The mutex guards the rest. Only its own goroutine writes session, address and trouble.
 	session *mylock.Session
 	address string
 	// trouble forbids new grants. There may still be a session, as after the Secret was deleted.

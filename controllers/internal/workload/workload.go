@@ -184,7 +184,7 @@ type View struct {
 
 	// Obstacle keeps the claim from queueing, and Outage means that Row is unknown.
 	Obstacle, Outage *cause.Cause
-	// Bridged: in spite of the outage, bridges are known to have the advisory locks of every hold.
+	// Bridged: in spite of the outage, bridges are known to have the hold's advisory locks.
 	Bridged bool
 	// Wait is why it is not let in, and Stop why it must stop.
 	Wait, Stop *cause.Cause

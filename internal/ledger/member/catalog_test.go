@@ -131,7 +131,7 @@ func TestOlderReleaseLeavesANewerLedgerAlone(t *testing.T) {
 	wantSameCatalog(t, s.catalog(t), want)
 }
 
-func TestAlteredFunctionsAndViewsAreAppliedAgain(t *testing.T) {
+func TestAlteredFunctionsAreAppliedAgain(t *testing.T) {
 	t.Parallel()
 	s := releasedSite(t, firstRelease)
 	admin := s.owner.Connect(t)
@@ -142,7 +142,6 @@ func TestAlteredFunctionsAndViewsAreAppliedAgain(t *testing.T) {
 		"alter function dblock.fence security invoker",
 		"drop function dblock.force_release",
 		"drop function dblock.arrive",
-		"drop view dblock.locks",
 	} {
 		exec(t, admin, change)
 		if _, err := tryJoin(t, s.member, member.Options{Cluster: "west"}); !strings.Contains(fmt.Sprint(err), "were altered") {
@@ -151,4 +150,15 @@ func TestAlteredFunctionsAndViewsAreAppliedAgain(t *testing.T) {
 		join(t, s.owner, "east").Close()
 		wantSameCatalog(t, s.catalog(t), want)
 	}
+}
+
+func TestViewsAndAnAdministratorsOwnObjectsStopNoMember(t *testing.T) {
+	t.Parallel()
+	s := releasedSite(t, secondRelease)
+	admin, script := s.owner.Connect(t), schema.Current().Script(s.member.User)
+	exec(t, admin, script)
+	exec(t, admin, "create function dblock.mine() returns int return 1; create view dblock.ours as select 1; drop view dblock.past")
+	join(t, s.member, "east")
+	exec(t, admin, script)
+	exec(t, admin, "select dblock.mine() from dblock.past, dblock.ours")
 }

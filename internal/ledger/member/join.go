@@ -53,20 +53,28 @@ func (o Options) identity() session.Identity {
 type Joiner struct {
 	// waiting is set after a try that failed with a [*schema.MigrationError].
 	waiting *session.Session
+	// stale: that session has other settings than the next try will bring.
+	stale bool
 }
 
 // Join connects, installs or migrates the ledger if need be, takes the member's presence, and
 // takes again the advisory locks of the holds that no bridge has kept. The caller then
 // re-asserts any hold that the ledger lacks, and calls [Member.Settle].
 //
-// To try again with another config, call [Joiner.Close] first.
+// To try again with another config, call [Joiner.Reconnect] first.
 func (j *Joiner) Join(ctx context.Context, config *pgx.ConnConfig, options Options) (*Member, error) {
 	return j.join(ctx, schema.Current(), config, options)
 }
 
-// Bridged reports that the joiner is waiting for a migration, and that meanwhile bridges keep all of the member's advisory locks.
-func (j *Joiner) Bridged(ctx context.Context) bool {
-	return j.waiting != nil && j.waiting.AllBridged(ctx)
+// Reconnect has the next try make a new connection. A session that waits is kept until that has worked.
+func (j *Joiner) Reconnect() { j.stale = true }
+
+// Bridged returns the holds whose advisory locks bridges are keeping, while the joiner waits for a migration.
+func (j *Joiner) Bridged(ctx context.Context) map[ledger.Ref]bool {
+	if j.waiting == nil {
+		return nil
+	}
+	return j.waiting.FindBridged(ctx)
 }
 
 // Close stops waiting for a migration. The joiner can be used again.
@@ -78,13 +86,14 @@ func (j *Joiner) Close() {
 }
 
 func (j *Joiner) join(ctx context.Context, wanted schema.Schema, config *pgx.ConnConfig, options Options) (_ *Member, err error) {
-	s, firstTry := j.waiting, j.waiting == nil || j.waiting.Context().Err() != nil
-	j.waiting = nil
+	s, firstTry := j.waiting, j.waiting == nil || j.stale || j.waiting.Context().Err() != nil
 	if firstTry {
 		if s, err = session.Connect(ctx, config); err != nil {
 			return nil, err
 		}
+		j.Close()
 	}
+	j.waiting, j.stale = nil, false
 	err = migrate(ctx, s, wanted, options, firstTry)
 	if _, outdated := errors.AsType[*schema.MigrationError](err); outdated {
 		j.waiting = s

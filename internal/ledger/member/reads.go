@@ -18,16 +18,16 @@ func (m *Member) Rows() []*ledger.Row { return m.rows.Rows() }
 // HasClaims reports whether the member has a row that is not aside.
 func (m *Member) HasClaims() bool { return m.rows.HasClaims() }
 
-// Called is [mirror.Mirror.Called].
+// Called reports that a waiter has been woken since it last asked, which mostly means that it is next.
 func (m *Member) Called(ref ledger.Ref) bool { return m.rows.Called(ref) }
 
-// Successors is [mirror.Mirror.Successors].
+// Successors returns the member's waiters that a hold's release is likeliest to let in.
 func (m *Member) Successors(hold *ledger.Row) []*ledger.Row { return m.rows.Successors(hold) }
 
-// SQLWaiters is [mirror.Mirror.SQLWaiters].
+// SQLWaiters returns the plain SQL sessions that waited for a row, which may be nil, at the last sweep.
 func (m *Member) SQLWaiters(row *ledger.Row) []ledger.SQLWaiter { return m.rows.SQLWaiters(row) }
 
-// Recall is [mirror.Mirror.Recall], for as long as the member lives.
+// Recall returns the verdict that a claim last got on these terms, or "" if it has to ask again.
 func (m *Member) Recall(claim ledger.Claim) ledger.Verdict {
 	if m.Context().Err() != nil {
 		return ""
@@ -48,7 +48,8 @@ func (m *Member) Handoff(ref ledger.Ref) (time.Duration, bool) {
 	return max(0, m.Now().Sub(released)), ok
 }
 
-// Describe is [listener.Listener.Describe].
+// Describe counts the claims of all members that are on any of keys, or came through the
+// named lock. It lists the first most of the holders and of the waiters.
 func (m *Member) Describe(ctx context.Context, keys []pglock.Key, namespace, lock string, most int) (ledger.Description, error) {
 	return m.listener.Describe(ctx, keys, namespace, lock, most)
 }

@@ -164,6 +164,10 @@ var callsOf = map[string][]string{
 	firstRelease: {
 		"select dblock.acquire(1, pg_temp.claim('new', 9), '[]', true)",
 		"select dblock.release(1, 1, false)",
+		"select dblock.admit(1, 1, '[]', false)",
+		"select dblock.reassert(1, pg_temp.claim('lost', 9), 1, '[]')",
+		"select dblock.remark(1, 1, 'a note', '', 0)",
+		"select dblock.blame(1, 4)",
 		"select dblock.tick(1, true)",
 		"select dblock.arrive(1, 'east')",
 	},
@@ -276,8 +280,8 @@ func TestAMigrationGetsPastALiveBridgeHoweverLongADumpIsInItsWay(t *testing.T) {
 
 	east := newApplicant(t, schema.Current(), s.owner, member.Options{Cluster: "east"})
 	for start := time.Now(); time.Since(start) < 2*patience; time.Sleep(patience / 10) {
-		if refusal := east.wantRefusal(); !refusal.Blocked() || !east.Bridged(t.Context()) {
-			t.Fatalf("%v, and the holds are bridged: %t", refusal, east.Bridged(t.Context()))
+		if refusal := east.wantRefusal(); !refusal.Blocked() || len(east.Bridged(t.Context())) != 2 {
+			t.Fatalf("%v, and these holds are bridged: %v", refusal, east.Bridged(t.Context()))
 		}
 	}
 	exec(t, dump, "commit")
@@ -292,6 +296,47 @@ func TestAMigrationGetsPastALiveBridgeHoweverLongADumpIsInItsWay(t *testing.T) {
 	}
 	x.release(claim("holder"), false, ledger.Released)
 	must(t, <-client)
+}
+
+func TestAMemberThatWaitsForAMigrationKnowsWhichOfItsHoldsAreBridged(t *testing.T) {
+	t.Parallel()
+	s := releasedSite(t, secondRelease)
+	admin := s.owner.Connect(t)
+	t.Cleanup(func() { _, _ = admin.Exec(context.Background(), "delete from dblock.bridges") })
+	leaveBridge(t, s.fill(t, secondRelease), time.Minute)
+	east := newApplicant(t, schema.Current(), s.member, member.Options{Cluster: "east"})
+	east.wantRefusal()
+	exec(t, admin, "select dblock.force_release(token) from dblock.locks where holder = 'job/pooled'")
+
+	// New settings that don't work must not cost it the session that it has.
+	exec(t, s.superuser(t), "alter role "+s.member.User+" nologin")
+	east.Reconnect()
+	if _, err := east.try(); ledger.SQLState(err) != "28000" {
+		t.Errorf("Join: %v", err)
+	}
+	if got := east.Bridged(t.Context()); len(got) != 1 || !got[claim("holder").Ref] {
+		t.Errorf("these holds are bridged: %v", got)
+	}
+}
+
+func TestTheWaitForAMigrationDoesNotCountAsAnAbsence(t *testing.T) {
+	eachRelease(t, func(t *testing.T, release string) {
+		s := releasedSite(t, release)
+		stop(t, s.fill(t, release))
+		// This is how the older controller of another cluster finds an absence, and then a hold to take over.
+		other := s.owner.Connect(t)
+		exec(t, other, "select dblock.observe_absences('{}')")
+		const overdue = "select count(*) from dblock.overdue(dblock.present())"
+		eventually(t, "the hold is overdue", func() bool { return value[int](t, other, overdue) == 1 })
+
+		east := newApplicant(t, schema.Current(), s.member, member.Options{Cluster: "east"})
+		east.wantRefusal()
+		east.Close()
+		eventually(t, "east is absent again", func() bool { return value[string](t, other, "select dblock.present()::text") == "{}" })
+		if value[int](t, other, overdue) > 0 {
+			t.Error("the hold is taken over as soon as its controller's session ends")
+		}
+	})
 }
 
 func TestAMemberWithoutDDLChangesNothingUntilTheScriptHasRun(t *testing.T) {
@@ -310,7 +355,7 @@ func TestAMemberWithoutDDLChangesNothingUntilTheScriptHasRun(t *testing.T) {
 		if after := s.contents(t); !reflect.DeepEqual(after, before) {
 			t.Errorf("the ledger had %s, and has %s", before, after)
 		}
-		if east.Bridged(t.Context()) {
+		if len(east.Bridged(t.Context())) > 0 {
 			t.Error("east takes its holds for bridged")
 		}
 		// No other cluster takes east's hold over. west has none, and its waiter blocks nobody.

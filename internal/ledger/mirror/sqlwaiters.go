@@ -19,22 +19,22 @@ func (m *Mirror) SQLWaiters(row *ledger.Row) []ledger.SQLWaiter {
 
 // SetSQLWaiters returns the holds whose waiters have changed.
 func (m *Mirror) SetSQLWaiters(all []ledger.SQLWaiter) (changed []int64) {
-	BySeq := map[int64][]ledger.SQLWaiter{}
+	bySeq := map[int64][]ledger.SQLWaiter{}
 	for _, waiter := range all {
-		BySeq[waiter.Seq] = append(BySeq[waiter.Seq], waiter)
+		bySeq[waiter.Seq] = append(bySeq[waiter.Seq], waiter)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for seq, now := range BySeq {
+	for seq, now := range bySeq {
 		if !slices.Equal(now, m.sqlWaiters[seq]) {
 			changed = append(changed, seq)
 		}
 	}
 	for seq := range m.sqlWaiters {
-		if BySeq[seq] == nil {
+		if bySeq[seq] == nil {
 			changed = append(changed, seq)
 		}
 	}
-	m.sqlWaiters = BySeq
+	m.sqlWaiters = bySeq
 	return changed
 }

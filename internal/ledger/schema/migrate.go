@@ -50,7 +50,7 @@ type MigrationError struct {
 func (e *MigrationError) Error() string {
 	found := fmt.Sprintf("the ledger must be migrated from version %d to %d", e.Version, e.Wanted)
 	if e.Version == e.Wanted {
-		found = "the ledger's functions or views were altered and must be put back"
+		found = "the ledger's functions were altered and must be put back"
 	}
 	if e.Failure == nil {
 		return found + ", and the controller's role may not do that"
@@ -94,7 +94,7 @@ func (s Schema) Inspect(ctx context.Context, conn *pgx.Conn) (found Installation
 		// An older ledger has no column for the fingerprint.
 		const versionAndFingerprint = "select version, coalesce((to_jsonb(l) ->> 'fingerprint')::bytea = (%s), false) from dblock.ledger l"
 		var unaltered bool
-		if err := tx.QueryRow(ctx, fmt.Sprintf(versionAndFingerprint, read("fingerprint.sql"))).Scan(&found.Version, &unaltered); err != nil {
+		if err := tx.QueryRow(ctx, fmt.Sprintf(versionAndFingerprint, s.fingerprint())).Scan(&found.Version, &unaltered); err != nil {
 			return err
 		}
 		switch {

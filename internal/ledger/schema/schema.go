@@ -4,13 +4,14 @@
 // a controller works on exactly one version. A migration runs the files that the ledger
 // lacks, and then applies all the functions and views of sql/routines again. It is one
 // transaction, whether a controller runs it or an administrator does, with [Schema.Script].
-// From its commit on, the ledger refuses every call of an older controller.
+// From its commit on, the ledger grants and releases nothing for an older controller.
 package schema
 
 import (
 	"embed"
 	"fmt"
 	"io/fs"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -100,10 +101,19 @@ func (s Schema) statements() []string {
 		"{{version}}", strconv.Itoa(s.Version()),
 		"{{migrations}}", strings.Join(sliceutil.Map(s.Migrations, literal), ", "),
 		"{{routines}}", literal(s.Routines),
-		"{{fingerprint}}", read("fingerprint.sql"),
+		"{{fingerprint}}", s.fingerprint(),
 		"{{member_rights}}", literal(memberRights("%1$s")),
 	).Replace(read("migrate.sql"))
 	return []string{migrate, read("blocked.sql")}
+}
+
+var definition = regexp.MustCompile(`(?m)^\s*create (?:or replace )?(?:function|procedure) dblock\.(\w+)`)
+
+// fingerprint returns the query for that. It leaves out any function that an administrator has added.
+func (s Schema) fingerprint() string {
+	definitions := definition.FindAllStringSubmatch(s.Routines, -1)
+	names := sliceutil.Map(definitions, func(match []string) string { return match[1] })
+	return strings.Replace(read("fingerprint.sql"), "{{function_names}}", strings.Join(names, ","), 1)
 }
 
 func memberRights(quotedRole string) string {

@@ -82,7 +82,7 @@ func (s *Session) tryEach(rows []*ledger.Row) (won []bool, err error) {
 	return won, nil
 }
 
-// Repair undoes what calls that failed did to these locks. A hold whose
+// Repair puts right the locks in wants, which calls that failed may have taken or dropped. A hold whose
 // locks are gone counts as having had a gap, and gets them back at the next tick.
 func (s *Session) Repair(wants []pglock.Want) error {
 	type count struct {

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
+	"dblock.dev/dblock/internal/ledger"
 	"dblock.dev/dblock/internal/ledger/schema"
 	"dblock.dev/dblock/internal/timing"
 	"dblock.dev/dblock/pglock"
@@ -68,17 +69,22 @@ func (s *Session) LayBridges(ctx context.Context, patience time.Duration, crowde
 	}
 }
 
-// AllBridged reports whether live bridges have every advisory lock of the member's holds. It is for
-// after [Session.AwaitMigration]. An error counts as no.
-func (s *Session) AllBridged(ctx context.Context) (all bool) {
-	err := s.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+// FindBridged returns the member's holds whose advisory locks are all on live bridges. It is for
+// after [Session.AwaitMigration]. After an error, no hold is known to be.
+func (s *Session) FindBridged(ctx context.Context) map[ledger.Ref]bool {
+	var holds []ledger.Ref
+	_ = s.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 		var hasBridges bool
 		if err := conn.QueryRow(ctx, "select to_regclass('dblock.carried') is not null").Scan(&hasBridges); err != nil || !hasBridges {
 			return err
 		}
-		return conn.QueryRow(ctx, `select coalesce(bool_and(jsonb_array_length(claim -> 'mutexes') =
-				(select count(*) from dblock.carried where seq = c.seq and bridge = any (live))), false)
-			from dblock.claims c, dblock.live_bridges($1) live where member = $1 and state = 'held'`, s.member).Scan(&all)
+		return conn.QueryRow(ctx, `select jsonb_agg(claim - 'mutexes') from dblock.claims c, dblock.live_bridges($1) live
+			where member = $1 and jsonb_array_length(claim -> 'mutexes') =
+				(select count(*) from dblock.carried where seq = c.seq and bridge = any (live))`, s.member).Scan(&holds)
 	})
-	return all && err == nil
+	bridged := make(map[ledger.Ref]bool, len(holds))
+	for _, hold := range holds {
+		bridged[hold] = true
+	}
+	return bridged
 }

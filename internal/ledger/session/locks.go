@@ -18,7 +18,7 @@ const (
 	OnSession Location = "main"
 	OnSpare   Location = "spare"
 	// OnBridge: a predecessor's bridge has some or all of them. The ledger has it let go, so
-	// dblock.batch is told that they are lacking.
+	// dblock.batch is told Unlocked.
 	OnBridge Location = "bridge"
 	// Awaited: a spare connection is in the server's queue for them.
 	Awaited Location = "awaited"
@@ -46,7 +46,7 @@ type contest struct {
 	seq   int64
 	// hold: the claim is granted already.
 	hold bool
-	// spare is nil while it has to do with polling.
+	// spare is nil if no spare connection was left for it. Its locks are then polled.
 	spare *Spare
 }
 
@@ -144,7 +144,7 @@ func (s *Session) HadGap(ref ledger.Ref) bool {
 	return s.locks.gaps[ref]
 }
 
-// GapRecorded says that the hold's row now does.
+// GapRecorded is called once the hold's row counts its gap.
 func (s *Session) GapRecorded(ref ledger.Ref) {
 	s.locks.mu.Lock()
 	defer s.locks.mu.Unlock()

@@ -100,31 +100,37 @@ func (s *Session) takePresence(ctx context.Context, conn *pgx.Conn, into any, cl
 	return ErrOccupied
 }
 
-// AwaitMigration is for a ledger that is outdated, and writes nothing there. It fails with [ErrOccupied] while
-// the member's last controller is connected, since a migration would cut that off before it could leave its bridges.
+// AwaitMigration is for a ledger that is outdated. It fails with [ErrOccupied] while the member's last
+// controller is connected, since a migration would cut that off before it could leave its bridges.
 //
 // If the member has holds, the session then keeps its presence. However long the migration
 // has to wait, the bridges stay, and no other cluster takes those holds over.
 func (s *Session) AwaitMigration(ctx context.Context, who Identity) error {
-	return s.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+	err := s.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 		var holds bool
 		err := conn.QueryRow(ctx, `select id, exists (select from dblock.claims where member = m.id and state = 'held')
 			from dblock.members m where cluster = $1 and reference = $2`, who.Cluster, who.Reference).Scan(&s.member, &holds)
-		if errors.Is(err, pgx.ErrNoRows) {
+		switch {
+		case errors.Is(err, pgx.ErrNoRows):
 			return nil
-		} else if err != nil {
+		case err != nil:
+			return err
+		case !holds:
+			// It only looks, or its waiters would block those of other clusters.
+			_, err = conn.Exec(ctx, "select pg_advisory_xact_lock_shared($1, $2)", ledger.PresenceClass, s.member)
 			return err
 		}
-		// Without holds it only looks, or its waiters would block those of other clusters.
-		take := "select pg_advisory_xact_lock_shared($1, $2)"
-		if holds {
-			take = "select pg_advisory_lock($1, $2)"
+		if _, err := conn.Exec(ctx, "select pg_advisory_lock($1, $2)", ledger.PresenceClass, s.member); err != nil {
+			return err
 		}
-		if _, err = conn.Exec(ctx, take, ledger.PresenceClass, s.member); ledger.SQLState(err) == "55P03" {
-			return ErrOccupied
-		}
+		// Otherwise the whole wait would count as an absence, if this session ever ended.
+		_, err = conn.Exec(ctx, "delete from dblock.absences where member = $1", s.member)
 		return err
 	})
+	if ledger.SQLState(err) == "55P03" {
+		return ErrOccupied
+	}
+	return err
 }
 
 // Adopt switches to new connection settings, such as a rotated password, with

@@ -49,7 +49,8 @@ func (s *Session) dropLocksOf(holds []*ledger.Row) {
 	s.unlock(partial)
 }
 
-// AllowTakeOver is for a member that has settled. One that fails to is closed, and would drop what it had taken over.
+// AllowTakeOver lets the session start to move locks off bridges. Call it once the member has settled: a
+// member that fails before then is closed, which would free any lock that it had moved.
 func (s *Session) AllowTakeOver() {
 	// The first grants go ahead of a long takeover.
 	s.takeOverAt = time.Now().Add(time.Duration(len(s.Bridged())) * 100 * time.Microsecond)

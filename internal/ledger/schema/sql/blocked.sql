@@ -1,5 +1,5 @@
--- Fails if the migration gave way to another transaction, and names it. The sessions of
--- members and bridges are left out: their transactions last only a moment.
+-- Fails if the migration gave way to another transaction, and names it. It leaves out members,
+-- bridges and other migrations, whose transactions last only a moment.
 do $blocked$
 begin
     if current_setting('dblock.blocked', true) is distinct from 'on' then
@@ -11,10 +11,9 @@ begin
             from pg_locks l left join pg_stat_activity a on a.pid = l.pid
             where l.granted and l.pid is distinct from pg_backend_pid()
                 and l.database = (select oid from pg_database where datname = current_database())
-                and (l.locktype = 'advisory' and (l.classid, l.objsubid) = (1684171885, 2)
-                    or l.relation in (select c.oid from pg_class c join pg_namespace n on n.oid = c.relnamespace where n.nspname = 'dblock')
-                    and not exists (select from pg_locks presence where presence.pid = l.pid and presence.locktype = 'advisory'
-                        and (presence.classid, presence.objsubid, presence.mode) = (1684171883, 2, 'ExclusiveLock')))
-            order by who limit 5) others), 'a short one, such as a controller''s')
+                and l.relation in (select c.oid from pg_class c join pg_namespace n on n.oid = c.relnamespace where n.nspname = 'dblock')
+                and not exists (select from pg_locks ours where ours.pid = l.pid and ours.locktype = 'advisory'
+                    and ours.classid in (1684171883, 1684171885) and (ours.objsubid, ours.mode) = (2, 'ExclusiveLock'))
+            order by who limit 5) others), 'a controller''s, or another migration')
         using errcode = 'lock_not_available', hint = 'Nothing was changed. Run this again once that transaction has ended.';
 end $blocked$;

@@ -32,7 +32,7 @@ begin
         select version into its_version from dblock.ledger;
         if its_version > {{version}} then
             return;
-        elsif its_version = {{version}} then
+        elsif its_version = {{version}} and to_regclass('dblock.locks') is not null and to_regclass('dblock.past') is not null then
             if (select fingerprint from dblock.ledger) = (
 {{fingerprint}}
             ) then

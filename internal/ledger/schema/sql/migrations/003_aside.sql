@@ -15,6 +15,6 @@ create table if not exists dblock.places (
     queued_at timestamptz not null
 );
 
--- For dblock.blame and dblock.rekeyed.
+-- For dblock.blame_client and dblock.rekeyed.
 create index if not exists claims_blocked on dblock.claims (seq) where blocker is not null;
 create index if not exists claims_entity on dblock.claims (lock, coalesce(claim ->> 'id', '')) where state in ('held', 'revoked');

@@ -1,6 +1,6 @@
 -- From here on dblock.ledger.version is the number of the last migration. It is 1 in every older ledger.
 drop table if exists dblock.migrations, dblock.routines;
--- Of the functions, just after the last migration. See fingerprint.sql.
+-- A digest of the functions as the last migration left them. See fingerprint.sql.
 alter table dblock.ledger add column if not exists fingerprint bytea;
 
 alter table dblock.members
@@ -11,6 +11,10 @@ alter table dblock.members
 drop function if exists
     dblock.acquire(int, jsonb, jsonb, boolean),
     dblock.release(int, bigint, boolean),
+    dblock.admit(int, bigint, jsonb, boolean),
+    dblock.reassert(int, jsonb, bigint, jsonb),
+    dblock.remark(int, bigint, text, text, int),
+    dblock.blame(int, bigint),
     dblock.tick(int, boolean),
     dblock.protocol_of(jsonb, jsonb),
     dblock.stated_protocol(),

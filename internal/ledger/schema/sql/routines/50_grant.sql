@@ -155,7 +155,7 @@ end $$;
 
 -- Records which plain SQL client keeps the claim from its advisory locks. If only
 -- dblock's own sessions are in the way, as they can be for a moment, it names nobody.
-create or replace function dblock.blame(me int, claim_seq bigint) returns jsonb
+create or replace function dblock.blame_client(me int, claim_seq bigint) returns jsonb
 language plpgsql as $$
 declare
     c dblock.claims;
@@ -225,7 +225,7 @@ end $$;
 
 -- Replaces a holder's list of pods. The verdict Granted means that they may
 -- start. With renew, the old token ends first, and the list waits for that.
-create or replace function dblock.admit(me int, claim_seq bigint, its_pods jsonb, renew boolean) returns jsonb
+create or replace function dblock.admit_pods(me int, claim_seq bigint, its_pods jsonb, renew boolean) returns jsonb
 language plpgsql as $$
 declare
     c dblock.claims;
@@ -259,7 +259,7 @@ end $$;
 
 -- Puts back a hold that the cluster shows and the ledger lacks. It asks nobody:
 -- the work is running, and the row keeps others out until it stops.
-create or replace function dblock.reassert(me int, asked jsonb, its_token bigint, its_pods jsonb) returns jsonb
+create or replace function dblock.reassert_hold(me int, asked jsonb, its_token bigint, its_pods jsonb) returns jsonb
 language plpgsql as $$
 declare
     c dblock.claims;
@@ -290,7 +290,7 @@ begin
 end $$;
 
 -- Sets what the member alone knows about a hold.
-create or replace function dblock.remark(me int, claim_seq bigint, its_note text, its_blocker text, its_gaps int) returns jsonb
+create or replace function dblock.annotate_hold(me int, claim_seq bigint, its_note text, its_blocker text, its_gaps int) returns jsonb
 language plpgsql as $$
 declare
     changed jsonb;

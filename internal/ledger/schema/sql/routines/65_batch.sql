@@ -47,17 +47,17 @@ begin
         if request ? 'idle' then
             perform dblock.give_way(its_seq);
         end if;
-        return dblock.admit(me, its_seq, request -> 'pods', request ? 'renew');
+        return dblock.admit_pods(me, its_seq, request -> 'pods', request ? 'renew');
     when 'reassert' then
-        its_seq := dblock.reassert(me, asked, coalesce((request ->> 'token')::bigint, 0), request -> 'pods') #>> '{row,seq}';
+        its_seq := dblock.reassert_hold(me, asked, coalesce((request ->> 'token')::bigint, 0), request -> 'pods') #>> '{row,seq}';
         update dblock.claims set slot = (request ->> 'slot')::int where seq = its_seq and request ? 'slot';
         return dblock.reply('Granted', its_seq);
     when 'raise' then
         return dblock.raise_limits(me, its_seq, asked -> 'mutexes');
     when 'remark' then
-        return dblock.remark(me, its_seq, request ->> 'note', request ->> 'blocker', coalesce((request ->> 'gaps')::int, 0));
+        return dblock.annotate_hold(me, its_seq, request ->> 'note', request ->> 'blocker', coalesce((request ->> 'gaps')::int, 0));
     when 'blame' then
-        return dblock.blame(me, its_seq);
+        return dblock.blame_client(me, its_seq);
     when 'announce' then
         return jsonb_build_object('verdict', 'Announced');
     end case;
@@ -73,7 +73,7 @@ begin
         locked := dblock.take_locks(me, request -> 'claim' -> 'mutexes');
     end if;
     if not locked then
-        return dblock.blame(me, claim_seq);
+        return dblock.blame_client(me, claim_seq);
     end if;
     perform dblock.hold(claim_seq, dblock.new_token(), request -> 'pods');
     return dblock.reply('Granted', claim_seq);
