@@ -92,6 +92,9 @@ func migrationAdvice(outdated *schema.MigrationError) string {
 	if outdated.Blocked() {
 		return "holds are kept, and the controller tries again until that transaction has ended"
 	}
+	if outdated.HasDependents() {
+		return "holds are kept: drop those objects, and create them again after the migration"
+	}
 	return fmt.Sprintf("holds are kept; with this release's plugin, and as the ledger's owner or a superuser, run: "+
 		"kubectl dblock schema --role %s | psql -v ON_ERROR_STOP=1 %s", plainOr(outdated.Role, "ROLE"), plainOr(outdated.Database, "DBNAME"))
 }

@@ -21,6 +21,7 @@ func TestALedgerOfAnotherAgeIsExplainedWithItsCure(t *testing.T) {
 		{refused("app", "orders", nil), v1alpha1.ReasonLedgerOutdated, "schema --role app | psql -v ON_ERROR_STOP=1 orders"},
 		{refused("a; id", "host=b", nil), v1alpha1.ReasonLedgerOutdated, "schema --role ROLE | psql -v ON_ERROR_STOP=1 DBNAME"},
 		{refused("app", "orders", &pgconn.PgError{Code: "55P03", Message: "pid 7"}), v1alpha1.ReasonLedgerOutdated, "pid 7: holds are kept, and the controller tries again"},
+		{refused("app", "orders", &pgconn.PgError{Code: "2BP01", Message: "view mine"}), v1alpha1.ReasonLedgerOutdated, "view mine: holds are kept: drop those"},
 		{schema.ErrTooNew, v1alpha1.ReasonLedgerTooNew, "upgrade the controller"},
 	} {
 		if got := diagnose("db:5432/orders", tc.err); got.Reason != tc.reason || !strings.Contains(got.Message, tc.cure) {

@@ -106,7 +106,7 @@ func unreadable(dblock *v1alpha1.DBLock) *cause.Cause {
 	}
 	cure := "correct it with kubectl edit dblock " + dblock.Name + " -n " + dblock.Namespace
 	if dblock.IsRequest() {
-		cure = "a request can't be edited, so delete it and create it again"
+		cure = "a request can't be edited, so delete it and create it again, with any Job that waits for it"
 	}
 	return cause.New(v1alpha1.ReasonUnreadable, "DBLock %s has a value that is out of range or malformed (%s), and grants nothing: %s",
 		dblock.Name, dblock.Spec.Unreadable.Values, cure)

@@ -117,6 +117,19 @@ func TestABlockedMigrationNamesTheTransactionAndChangesNothing(t *testing.T) {
 	}
 }
 
+func TestAMigrationNamesAViewThatItWouldBreak(t *testing.T) {
+	t.Parallel()
+	s := releasedSite(t, secondRelease)
+	admin := s.owner.Connect(t)
+	exec(t, admin, "create view public.mine as select * from dblock.members")
+	east := newApplicant(t, schema.Current(), s.owner, member.Options{Cluster: "east"})
+	if refusal := east.wantRefusal(); !refusal.HasDependents() || !strings.Contains(refusal.Error(), "view public.mine") {
+		t.Errorf("the refusal is: %v", refusal)
+	}
+	exec(t, admin, "drop view public.mine")
+	east.wantMember()
+}
+
 func TestScriptChangesNothingDuringAMembersChange(t *testing.T) {
 	t.Parallel()
 	s := releasedSite(t, secondRelease)

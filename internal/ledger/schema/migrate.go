@@ -62,6 +62,9 @@ func (e *MigrationError) Error() string {
 // so needs nobody's help once that has ended.
 func (e *MigrationError) Blocked() bool { return e.Failure != nil && e.Failure.Code == "55P03" }
 
+// HasDependents reports whether the migration would break an object of the user's, such as a view. The message names it.
+func (e *MigrationError) HasDependents() bool { return e.Failure != nil && e.Failure.Code == "2BP01" }
+
 // A restore makes functions, then tables, and each table's primary key only after its data.
 // Of the functions, which come in order of name, absent_since is among the first.
 const inspection = `select current_user, current_database(),

@@ -104,7 +104,7 @@ func (s Schema) statements() []string {
 		"{{fingerprint}}", s.fingerprint(),
 		"{{member_rights}}", literal(memberRights("%1$s")),
 	).Replace(read("migrate.sql"))
-	return []string{migrate, read("blocked.sql")}
+	return []string{migrate, read("failure.sql")}
 }
 
 var definition = regexp.MustCompile(`(?m)^\s*create (?:or replace )?(?:function|procedure) dblock\.(\w+)`)

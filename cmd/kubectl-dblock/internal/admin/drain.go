@@ -108,7 +108,9 @@ func (r remains) leftovers() (found []string) {
 	add := func(kind string, object metav1.Object, format string, args ...any) {
 		found = append(found, fmt.Sprintf("%s/%s in %s ", kind, object.GetName(), object.GetNamespace())+fmt.Sprintf(format, args...))
 	}
+	requests := map[client.ObjectKey]bool{}
 	for _, dblock := range r.dblocks {
+		requests[client.ObjectKeyFromObject(&dblock)] = dblock.IsRequest()
 		busy := objects.Condition(&dblock, v1alpha1.ConditionBusy)
 		switch {
 		case objects.HasFinalizer(&dblock):
@@ -132,6 +134,8 @@ func (r remains) leftovers() (found []string) {
 			add("pod", &pod, "holds a lock")
 		case pod.Labels[v1alpha1.LabelElect] != "" && pod.Labels[v1alpha1.LabelLeader] != "":
 			add("pod", &pod, "is still a leader")
+		case requests[client.ObjectKey{Namespace: pod.Namespace, Name: objects.LockOf(&pod)}]:
+			// Only its request has a place in the queue.
 		case !objects.Finished(&pod) && pod.DeletionTimestamp == nil && objects.Queued(objects.AcquiredCondition(&pod).Reason) && (objects.HasGate(&pod) || objects.LockOf(&pod) != ""):
 			add("pod", &pod, "is still in a queue")
 		}

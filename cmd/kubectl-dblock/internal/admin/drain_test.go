@@ -26,6 +26,8 @@ func TestLeftovers(t *testing.T) {
 		return remains{pods: []corev1.Pod{{ObjectMeta: meta, Spec: spec, Status: status}}}
 	}
 	gated := corev1.PodSpec{SchedulingGates: []corev1.PodSchedulingGate{{Name: v1alpha1.SchedulingGate}}}
+	joining := pod(metav1.ObjectMeta{Namespace: "shop", Name: "step", Labels: map[string]string{v1alpha1.LabelLock: "x"}}, gated, v1alpha1.ReasonWaiting)
+	joining.dblocks = []v1alpha1.DBLock{{ObjectMeta: object, Spec: v1alpha1.DBLockSpec{Holder: &v1alpha1.Holder{Name: "pipeline"}}}}
 	local, remote := []v1alpha1.Contender{{Name: "job/a"}}, []v1alpha1.Contender{{Name: "job/a", Cluster: "east"}}
 
 	for name, test := range map[string]struct {
@@ -45,6 +47,7 @@ func TestLeftovers(t *testing.T) {
 		"a leader":                {pod(leader, corev1.PodSpec{}, ""), "pod/x in shop is still a leader"},
 		"a pod in a queue":        {pod(object, gated, v1alpha1.ReasonWaiting), "pod/x in shop is still in a queue"},
 		"a pod out of its queue":  {pod(object, gated, v1alpha1.ReasonDraining), ""},
+		"a drained request's pod": {joining, ""},
 		"a Job with a finalizer":  {remains{jobs: []batchv1.Job{{ObjectMeta: finalized}}}, "job/x in shop has a run to be recorded"},
 		"a Job with no finalizer": {remains{jobs: []batchv1.Job{{ObjectMeta: object}}}, ""},
 	} {

@@ -16,8 +16,11 @@ declare
     known_relations oid[];
     added record;
     member_role text;
+    detail text;
 begin
     set local search_path = pg_catalog, pg_temp;
+    -- A migration that is repeated would give a notice for each thing that exists already.
+    set local client_min_messages = warning;
     -- One installer at a time. Waiting for this lock holds up no member.
     set local lock_timeout = '{{lock_wait}}';
     perform pg_advisory_xact_lock(1684171885, 0);
@@ -104,8 +107,9 @@ begin
     update dblock.ledger set version = {{version}}, fingerprint = (
 {{fingerprint}}
     );
-exception when lock_not_available or deadlock_detected then
-    -- The next statement raises the error. The server logs a statement that fails, and
-    -- this long one is tried every second for as long as a dump takes.
-    perform set_config('dblock.blocked', 'on', true);
+exception when others then
+    -- The next statement raises the error. The server logs a statement that fails, and a
+    -- controller tries this long one every second for as long as it does.
+    get stacked diagnostics detail = pg_exception_detail;
+    perform set_config('dblock.failure', jsonb_build_object('state', sqlstate, 'message', sqlerrm, 'detail', detail)::text, true);
 end $migrate$;

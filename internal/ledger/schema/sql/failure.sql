@@ -1,9 +1,13 @@
--- Fails if the migration gave way to another transaction, and names it. It leaves out members,
--- bridges and other migrations, whose transactions last only a moment.
-do $blocked$
+-- Raises the migration's error, if it had one. If it gave way to another transaction, this names
+-- that one. It leaves out members, bridges and other migrations, whose transactions last only a moment.
+do $failure$
+declare
+    failure jsonb := nullif(current_setting('dblock.failure', true), '');
 begin
-    if current_setting('dblock.blocked', true) is distinct from 'on' then
+    if failure is null then
         return;
+    elsif failure ->> 'state' not in ('55P03', '40P01') then
+        raise '%', concat_ws(': ', failure ->> 'message', nullif(failure ->> 'detail', '')) using errcode = failure ->> 'state';
     end if;
     raise 'the migration gave way to a transaction that is using the ledger: %', coalesce((
         select string_agg(who, ', ' order by who) from (
@@ -16,4 +20,4 @@ begin
                     and ours.classid in (1684171883, 1684171885) and (ours.objsubid, ours.mode) = (2, 'ExclusiveLock'))
             order by who limit 5) others), 'a controller''s, or another migration')
         using errcode = 'lock_not_available', hint = 'Nothing was changed. Run this again once that transaction has ended.';
-end $blocked$;
+end $failure$;
