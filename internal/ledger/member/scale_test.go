@@ -85,12 +85,13 @@ func TestTheLedgerStopsGrowing(t *testing.T) {
 		east.acquire(nth(n), ledger.Granted)
 		if n%300 == 0 {
 			exec(t, conn, "vacuum")
-			sizes = append(sizes, value[int](t, conn,
-				`select sum(pg_total_relation_size(oid))::int from pg_class where relnamespace = 'dblock'::regnamespace and relkind = 'r' and relname <> 'turns'`))
+			// This leaves out free space maps. An index gets its map, of three pages, at a time that depends on the member's ticks.
+			sizes = append(sizes, value[int](t, conn, `select sum(pg_relation_size(oid) / 8192)::int from pg_class
+				where relnamespace = 'dblock'::regnamespace and relkind in ('r', 'i') and relname not like 'turns%'`))
 		}
 	}
 	// An index reuses a page only after the vacuum that follows the one that emptied it.
-	if settled, last := sizes[2], sizes[len(sizes)-1]; last > settled+settled/20 {
-		t.Errorf("the ledger's bytes after each vacuum were %v", sizes)
+	if settled, last := sizes[2], sizes[len(sizes)-1]; last > settled+5 {
+		t.Errorf("the ledger's pages after each vacuum were %v", sizes)
 	}
 }
