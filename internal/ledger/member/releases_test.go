@@ -305,7 +305,7 @@ func TestAMemberThatWaitsForAMigrationKnowsWhichOfItsHoldsAreBridged(t *testing.
 	t.Cleanup(func() { _, _ = admin.Exec(context.Background(), "delete from dblock.bridges") })
 	leaveBridge(t, s.fill(t, secondRelease), time.Minute)
 	east := newApplicant(t, schema.Current(), s.member, member.Options{Cluster: "east"})
-	east.wantRefusal()
+	_ = east.wantRefusal()
 	exec(t, admin, "select dblock.force_release(token) from dblock.locks where holder = 'job/pooled'")
 
 	// New settings that don't work must not cost it the session that it has.
@@ -330,7 +330,7 @@ func TestTheWaitForAMigrationDoesNotCountAsAnAbsence(t *testing.T) {
 		eventually(t, "the hold is overdue", func() bool { return value[int](t, other, overdue) == 1 })
 
 		east := newApplicant(t, schema.Current(), s.member, member.Options{Cluster: "east"})
-		east.wantRefusal()
+		_ = east.wantRefusal()
 		east.Close()
 		eventually(t, "east is absent again", func() bool { return value[string](t, other, "select dblock.present()::text") == "{}" })
 		if value[int](t, other, overdue) > 0 {
