@@ -276,6 +276,13 @@ func TestAMigrationGetsPastALiveBridgeHoweverLongADumpIsInItsWay(t *testing.T) {
 	t.Cleanup(func() { _, _ = x.watcher.Exec(context.Background(), "delete from dblock.bridges") })
 	client := x.waiter(1)
 	exec(t, dump, "begin; lock table dblock.ledger, dblock.members, dblock.claims, dblock.bridges, dblock.carried in access share mode")
+	// This keeps the member's presence until the next controller asks for it, so a slow start doesn't use up the bridge's patience.
+	standIn := startWaiting(t, s.owner.Connect(t), x.watcher, `do $$ begin
+		perform pg_advisory_xact_lock(1684171883, 1);
+		while not exists (select from pg_locks where not granted and pg_backend_pid() = any (pg_blocking_pids(pid))) loop
+			perform pg_sleep(0.01);
+		end loop;
+	end $$`)
 	leaveBridge(t, old, patience)
 
 	east := newApplicant(t, schema.Current(), s.owner, member.Options{Cluster: "east"})
@@ -284,6 +291,7 @@ func TestAMigrationGetsPastALiveBridgeHoweverLongADumpIsInItsWay(t *testing.T) {
 			t.Fatalf("%v, and these holds are bridged: %v", refusal, east.Bridged(t.Context()))
 		}
 	}
+	must(t, <-standIn)
 	exec(t, dump, "commit")
 	x.cluster = east.wantMember()
 

@@ -178,8 +178,12 @@ begin
         perform dblock.tell(c.claim, passed, false);
         return dblock.reply('SQLClient', claim_seq);
     end if;
-    client := coalesce(dblock.sql_holder(keys, to_share), dblock.sql_writer(to_share), c.blocker);
-    if (case when client is distinct from c.blocker then not dblock.just_won(claim_seq) end) then
+    client := coalesce(dblock.sql_holder(keys, to_share), dblock.sql_writer(to_share));
+    if (case when client is null or client = c.blocker then true else dblock.just_won(claim_seq) end) then
+        return dblock.reply('SQLClient', claim_seq);
+    end if;
+    -- It looks again, since a spare connection that let go just before that check would pass for a client.
+    if client = coalesce(dblock.sql_holder(keys, to_share), dblock.sql_writer(to_share)) then
         update dblock.claims set blocker = client where seq = claim_seq;
         perform dblock.announce(c.claim);
     end if;
