@@ -19,7 +19,7 @@ func TestMain(m *testing.M) {
 
 // It keeps the rig, the baseline and the counting of writes working. It judges no speed.
 func TestAllUngatersGetThroughTheirQueues(t *testing.T) {
-	report, err := onRig(throughput)(t.Context(), settings{out: t.TempDir(), scale: 0.001})
+	report, err := onRig(throughput)(t.Context(), settings{root: "../..", out: t.TempDir(), scale: 0.001})
 	if err != nil {
 		t.Fatal(err)
 	}
