@@ -44,7 +44,7 @@ type keeper struct {
 	// member is the latest, even if it has ended, and source is how it connected.
 	member *member.Member
 	source source
-	// joiner last tried the settings in tried.
+	// tried has the settings of the joiner's last try, so that a change of them gets a new connection.
 	joiner member.Joiner
 	tried  source
 	// vanished is since when the database has been without the ledger that it had, or zero.

@@ -109,7 +109,7 @@ func (s Schema) statements() []string {
 
 var definition = regexp.MustCompile(`(?m)^\s*create (?:or replace )?(?:function|procedure) dblock\.(\w+)`)
 
-// fingerprint returns the query for that. It leaves out any function that an administrator has added.
+// fingerprint returns the query for a digest of dblock's functions. It leaves out any that an administrator has added.
 func (s Schema) fingerprint() string {
 	definitions := definition.FindAllStringSubmatch(s.Routines, -1)
 	names := sliceutil.Map(definitions, func(match []string) string { return match[1] })
