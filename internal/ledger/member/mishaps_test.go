@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"dblock.dev/dblock/internal/ledger"
 	"dblock.dev/dblock/internal/ledger/member"
@@ -55,6 +56,28 @@ func TestTheBlameIsOnAClientThatIsInTheWayNow(t *testing.T) {
 	eventually(t, "the blame moves", func() bool {
 		return east.Recall(alone) != ledger.SQLClient && east.acquire(alone, ledger.SQLClient).Blocker == writerName
 	})
+}
+
+func TestAWaiterThatIsPassedStopsWaitingForItsSQLClient(t *testing.T) {
+	t.Parallel()
+	db := postgres.Database(t)
+	east, west := join(t, db, "east"), join(t, db, "west")
+	// A spare takes keys in order, so this one never has the second, and is in nobody's way.
+	exec(t, db.Connect(t), "select pg_advisory_lock(1)")
+	both, urgent := claim("both", mutex(1), mutex(2)), claim("urgent", mutex(2))
+	urgent.Priority = 1
+	eventually(t, "it has no reason to ask", func() bool {
+		east.acquire(both, ledger.SQLClient)
+		// Naming its client wakes it once, and that must not pass for the wake-up below.
+		time.Sleep(100 * time.Millisecond)
+		return east.Recall(both) == ledger.SQLClient
+	})
+
+	west.acquire(urgent, ledger.Granted)
+	eventually(t, "it is woken", func() bool { return east.Recall(both) != ledger.SQLClient })
+	if row := east.acquire(both, ledger.Waiting); row.Blocker != "" {
+		t.Errorf("it still waits for %s", row.Blocker)
+	}
 }
 
 func TestANewLedgerWaitsForAsManyMembersAsTheOneThatVanished(t *testing.T) {

@@ -66,21 +66,25 @@ begin
             and a.query_start > clock_timestamp() - interval '2 seconds');
 end $$;
 
--- A member's waiters that name a SQL client which no longer has or wants any of their keys.
+-- A member's waiters that name a SQL client, but no longer wait for it: the client neither has
+-- nor wants any of their keys, or another claim has gone ahead of them.
 -- A MySQL client, which is named by its connection, is for the member to watch.
 create or replace function dblock.misblamed(me int) returns bigint[]
 language plpgsql as $$
+declare
+    present int[];
 begin
     if not exists (select from dblock.claims where blocker is not null and state = 'waiting' and member = me) then
         return '{}';
     end if;
+    present := dblock.present();
     return array(
         select seq from dblock.claims where blocker is not null and state = 'waiting' and member = me and not starts_with(blocker, 'connection ')
         except
         select c.seq from dblock.client_locks() l
             join dblock.wants w on w.key = l.key collate "C" and not w.held and w.member = me
             join dblock.claims c using (seq)
-        where case when c.blocker is not null then c.blocker = dblock.client_name(l.pid) end
+        where case when c.blocker is not null then c.blocker = dblock.client_name(l.pid) and not dblock.shut_out(c.seq, present) end
         order by 1);
 end $$;
 
