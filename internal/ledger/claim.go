@@ -129,6 +129,9 @@ const (
 	installClass  = PresenceClass + 2
 )
 
+// Bridgeable reports whether a bridge can keep all its locks. No bridge keeps a MySQL lock.
+func (c Claim) Bridgeable() bool { return len(c.MySQL) == 0 }
+
 // Wants returns its advisory locks.
 func (c Claim) Wants() []pglock.Want {
 	wants := make([]pglock.Want, len(c.Mutexes))

@@ -119,9 +119,9 @@ func (c claim) mustStop() *cause.Cause {
 	}
 }
 
-// bridged reports that a holder whose controller has no session is known to have had no gap. No bridge keeps a MySQL lock.
+// bridged reports that a holder whose controller has no session is known to have had no gap.
 func (c claim) bridged() bool {
-	return c.Standing.Bridged && c.Stamp != nil && len(c.Stamp.Claim.MySQL) == 0
+	return c.Standing.Bridged && c.Stamp != nil && c.Stamp.Claim.Bridgeable()
 }
 
 // mayHaveGap reports that a holder's locks may have been dropped, since its controller has no session.

@@ -194,5 +194,5 @@ type View struct {
 
 // inGap reports whether an outage has left a holder without its locks. stamp is nil for one that never held.
 func (v View) inGap(stamp *object.Stamp) bool {
-	return v.Outage != nil && stamp != nil && (!v.Bridged || len(stamp.Claim.MySQL) > 0)
+	return v.Outage != nil && stamp != nil && (!v.Bridged || !stamp.Claim.Bridgeable())
 }
