@@ -3,15 +3,13 @@ package database
 import (
 	"context"
 	"errors"
+	"maps"
 	"reflect"
 	"slices"
 	"time"
 
 	"github.com/go-logr/logr"
-
 	"github.com/jackc/pgx/v5"
-
-	"maps"
 
 	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/follow"
@@ -44,9 +42,7 @@ type keeper struct {
 	// member is the latest, even if it has ended, and source is how it connected.
 	member *member.Member
 	source source
-	// tried has the settings of the joiner's last try, so that a change of them gets a new connection.
 	joiner member.Joiner
-	tried  source
 	// vanished is since when the database has been without the ledger that it had, or zero.
 	vanished time.Time
 }
@@ -169,6 +165,7 @@ func (k *keeper) join(ctx context.Context, from source) error {
 	listener := k.options.Listener
 	options := k.options.Member
 	options.Reference = k.ref.String()
+	options.ConfigVersion = from.Version
 	options.ShareBudget = k.ref.Own()
 	options.Wake = listener.Wake
 	options.Changed = func(change ledger.Change) { listener.LocksChanged(ctx, k.ref, change) }
@@ -177,10 +174,6 @@ func (k *keeper) join(ctx context.Context, from source) error {
 		options.Previous, options.Reinstall = k.member, k.needsNewLedger()
 	}
 
-	if from.Version != k.tried.Version {
-		k.joiner.Reconnect()
-	}
-	k.tried = from
 	joined, err := k.joiner.Join(ctx, from.Config, options)
 	if !errors.Is(err, member.ErrVanished) {
 		k.vanished = time.Time{}

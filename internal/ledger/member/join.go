@@ -2,6 +2,7 @@ package member
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 
@@ -25,6 +26,8 @@ type Options struct {
 	Cluster, Reference string
 	// ClusterName is for display.
 	ClusterName string
+	// ConfigVersion changes with the connection's settings, so that a [Joiner] knows when to connect anew.
+	ConfigVersion [sha256.Size]byte
 
 	// MaxClaims caps each namespace's claims. Zero is no cap.
 	MaxClaims int
@@ -53,21 +56,18 @@ func (o Options) identity() session.Identity {
 type Joiner struct {
 	// waiting is set after a try that failed with a [*schema.MigrationError].
 	waiting *session.Session
-	// stale: that session has other settings than the next try will bring.
-	stale bool
+	// version is the [Options.ConfigVersion] that it connected with.
+	version [sha256.Size]byte
 }
 
 // Join connects, installs or migrates the ledger if need be, takes the member's presence, and
 // takes again the advisory locks of the holds that no bridge has kept. The caller then
 // re-asserts any hold that the ledger lacks, and calls [Member.Settle].
 //
-// To try again with another config, call [Joiner.Reconnect] first.
+// A session that waits for a migration is kept until one with newer settings has connected.
 func (j *Joiner) Join(ctx context.Context, config *pgx.ConnConfig, options Options) (*Member, error) {
 	return j.join(ctx, schema.Current(), config, options)
 }
-
-// Reconnect has the next try make a new connection. A session that waits is kept until that has worked.
-func (j *Joiner) Reconnect() { j.stale = true }
 
 // Bridged returns the holds whose advisory locks bridges are keeping, while the joiner waits for a migration.
 func (j *Joiner) Bridged(ctx context.Context) map[ledger.Ref]bool {
@@ -86,17 +86,18 @@ func (j *Joiner) Close() {
 }
 
 func (j *Joiner) join(ctx context.Context, wanted schema.Schema, config *pgx.ConnConfig, options Options) (_ *Member, err error) {
-	s, firstTry := j.waiting, j.waiting == nil || j.stale || j.waiting.Context().Err() != nil
+	s := j.waiting
+	firstTry := s == nil || s.Context().Err() != nil || j.version != options.ConfigVersion
 	if firstTry {
 		if s, err = session.Connect(ctx, config); err != nil {
 			return nil, err
 		}
 		j.Close()
 	}
-	j.waiting, j.stale = nil, false
+	j.waiting = nil
 	err = migrate(ctx, s, wanted, options, firstTry)
 	if _, outdated := errors.AsType[*schema.MigrationError](err); outdated {
-		j.waiting = s
+		j.waiting, j.version = s, options.ConfigVersion
 		return nil, err
 	}
 	m := &Member{session: s, changed: options.Changed}

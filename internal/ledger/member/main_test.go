@@ -46,6 +46,8 @@ type applicant struct {
 	member.Joiner
 	t   *testing.T
 	try func() (*cluster, error)
+	// edits counts the changes to its settings.
+	edits byte
 }
 
 func newApplicant(t *testing.T, release schema.Schema, db pgtest.Database, options member.Options) *applicant {
@@ -59,6 +61,7 @@ func newApplicant(t *testing.T, release schema.Schema, db pgtest.Database, optio
 		if err != nil {
 			return nil, err
 		}
+		options.ConfigVersion[0] = a.edits
 		if c.Member, err = a.JoinAs(t.Context(), release, config, options); err != nil {
 			return nil, err
 		}

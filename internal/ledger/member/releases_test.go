@@ -318,7 +318,7 @@ func TestAMemberThatWaitsForAMigrationKnowsWhichOfItsHoldsAreBridged(t *testing.
 
 	// New settings that don't work must not cost it the session that it has.
 	exec(t, s.superuser(t), "alter role "+s.member.User+" nologin")
-	east.Reconnect()
+	east.edits++
 	if _, err := east.try(); ledger.SQLState(err) != "28000" {
 		t.Errorf("Join: %v", err)
 	}
