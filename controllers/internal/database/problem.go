@@ -6,9 +6,8 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/cause"

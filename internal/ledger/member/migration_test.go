@@ -5,11 +5,10 @@ import (
 	"fmt"
 	osexec "os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
-
-	"slices"
 
 	"dblock.dev/dblock/hack/testenv/programs"
 	"dblock.dev/dblock/internal/ledger"
