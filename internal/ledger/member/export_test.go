@@ -15,6 +15,9 @@ func (j *Joiner) JoinAs(ctx context.Context, release schema.Schema, config *pgx.
 	return j.join(ctx, release, config, options)
 }
 
+// Query runs a statement that selects one value, on the member's session.
+func (m *Member) Query(into any, sql string) error { return m.session.Query(into, sql) }
+
 // Together calls each of calls in a goroutine, and has them queued in that order
 // before the worker takes any. Each must make one call of the member.
 func (m *Member) Together(ctx context.Context, calls ...func(context.Context)) {

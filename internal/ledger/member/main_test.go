@@ -28,7 +28,21 @@ func TestMain(m *testing.M) {
 type cluster struct {
 	*member.Member
 	t     *testing.T
+	db    pgtest.Database
+	pid   int
 	woken sync.Map
+}
+
+// Close also waits until the server has dropped the session. If a statement
+// is running, as the upkeep often is, the member looks present until that ends.
+func (c *cluster) Close() {
+	c.t.Helper()
+	c.Member.Close()
+	conn := c.db.Connect(c.t)
+	defer conn.Close(c.t.Context())
+	eventually(c.t, "the server has dropped the session", func() bool {
+		return value[bool](c.t, conn, "select not exists (select from pg_stat_activity where pid = $1)", c.pid)
+	})
 }
 
 func tryJoin(t *testing.T, db pgtest.Database, options member.Options) (*cluster, error) {
@@ -51,7 +65,7 @@ type applicant struct {
 }
 
 func newApplicant(t *testing.T, release schema.Schema, db pgtest.Database, options member.Options) *applicant {
-	a, c := &applicant{t: t}, &cluster{t: t}
+	a, c := &applicant{t: t}, &cluster{t: t, db: db}
 	t.Cleanup(a.Close)
 	options.ClusterName = options.Cluster
 	options.Wake = func(ref ledger.Ref) { c.woken.Store(ref, true) }
@@ -65,8 +79,8 @@ func newApplicant(t *testing.T, release schema.Schema, db pgtest.Database, optio
 		if c.Member, err = a.JoinAs(t.Context(), release, config, options); err != nil {
 			return nil, err
 		}
-		t.Cleanup(c.Close)
-		return c, nil
+		t.Cleanup(c.Member.Close)
+		return c, c.Query(&c.pid, "select pg_backend_pid()")
 	}
 	return a
 }

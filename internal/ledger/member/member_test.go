@@ -246,7 +246,6 @@ func TestAnotherMembersProbeIsNotTakenForAnotherController(t *testing.T) {
 	db := postgres.Database(t)
 	join(t, db, "east").Close()
 	prober, watcher := db.Connect(t), db.Connect(t)
-	eventually(t, "east is absent", func() bool { return value[int](t, watcher, "select cardinality(dblock.present())") == 0 })
 	exec(t, prober, "begin; select dblock.present()")
 
 	joined := make(chan error)

@@ -43,15 +43,11 @@ func (s *siblings) join(reference string) *cluster {
 	return c
 }
 
-// end closes members, and waits until the server has dropped them.
 func (s *siblings) end(members ...*cluster) {
 	s.t.Helper()
-	conn := s.db.Connect(s.t)
-	left := value[int](s.t, conn, "select cardinality(dblock.present())") - len(members)
 	for _, member := range members {
 		member.Close()
 	}
-	eventually(s.t, "they are absent", func() bool { return value[int](s.t, conn, "select cardinality(dblock.present())") == left })
 }
 
 // await says until when second is waited for. A time to come keeps that from running out on a slow machine.
