@@ -46,7 +46,7 @@ var faultKinds = []faultKind{
 	{name: "lost-api-reply", weight: 36, moments: []moment{afterUngate, afterUngate, afterPodWrite, afterRequest}, fire: (*strike).loseReply, effect: history.KeepsLocks},
 	{name: "api-server-restart", weight: 1, moments: leaderMoments, fire: (*strike).restartAPIServer},
 	{name: "mysql-kill", weight: 12, moments: []moment{anyTime}, fire: (*strike).killMySQLConnection, effect: history.DropsNamed},
-	{name: "mysql-restart", weight: 4, moments: []moment{anyTime}, fire: (*strike).restartMySQL, effect: history.DropsNamed},
+	{name: "mysql-restart", weight: 4, moments: []moment{anyTime}, fire: (*strike).restartMySQL, effect: history.StopsMySQL},
 	{name: "late-watch", weight: 24, moments: leaderMoments, fire: (*strike).delayWatches, effect: history.KeepsLocks},
 }
 

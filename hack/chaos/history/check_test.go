@@ -240,6 +240,33 @@ func TestFairnessCountsPairs(t *testing.T) {
 	}
 }
 
+func TestFairnessWhenMySQLComesBack(t *testing.T) {
+	// A waiter in east is passed from west, between seconds 8 and 10.
+	passed := func(faults ...Fault) *History {
+		h := of(ran(1, 0, 8, exclusive), ran(9, 20, 21, exclusive).queued(1), ran(5, 10, 11, exclusive).created(2).in("west"))
+		h.Claims[1].MySQL, h.Faults, h.Blur = true, faults, 2*time.Second
+		return h.session("east", span(0, 30))
+	}
+	early, late := Fault{Span: span(1, 2), Effect: StopsMySQL}, Fault{Span: span(6, 7), Effect: StopsMySQL}
+	fromEast, withoutMySQL := passed(late), passed(late)
+	fromEast.Claims[2].Cluster, withoutMySQL.Claims[1].MySQL = "east", false
+	cases{
+		bad: map[string]*History{
+			"long afterwards":          passed(early),
+			"by its own cluster":       fromEast,
+			"it needs no MySQL":        withoutMySQL,
+			"only a connection ended":  passed(Fault{Span: span(7, 9), Effect: DropsNamed}),
+			"cut off once it was back": passed(early, Fault{Span: span(5, 12), Cluster: "east"}),
+			"another was cut off":      passed(early, Fault{Span: span(3, 12), Cluster: "west"}),
+			"its watches were late":    passed(early, Fault{Span: span(3, 12), Cluster: "east", Effect: KeepsLocks}),
+		},
+		good: map[string]*History{
+			"by a cluster that was back first": passed(late),
+			"cut off before it was back":       passed(Fault{Span: span(3, 7), Cluster: "east"}, early),
+		},
+	}.check(t, Fairness)
+}
+
 func TestRunOnce(t *testing.T) {
 	first := func() *Claim { return ran(1, 1, 2, shared).once("k") }
 	cases{

@@ -59,8 +59,9 @@ func ahead(first, second *Claim, grantedAfter time.Time) bool {
 }
 
 func (c *checker) judgePair(first, second *Claim, grant Span) {
+	lacksMySQL := first.MySQL && c.lacksMySQL(first.Cluster, grant)
 	// A controller that grants is present, so its own waiters always count.
-	absent := first.Cluster != second.Cluster && !c.connected(first.Cluster, grant)
+	absent := first.Cluster != second.Cluster && (lacksMySQL || !c.connected(first.Cluster, grant))
 	// A waiter that can't run is rightly passed, but not by one that the same thing held up.
 	unready := slices.ContainsFunc(first.Unready, func(s Span) bool {
 		return (s.overlaps(grant) || c.endedUnseen(first.Cluster, s, grant.To)) && !slices.Contains(second.Unready, s)
@@ -80,6 +81,24 @@ func (c *checker) judgePair(first, second *Claim, grant Span) {
 		"%s (priority %d, created %s, started %s) passed %s (priority %d, queued by %s, started %s)",
 		second, second.Priority, clock(second.Created), clock(second.started()),
 		first, first.Priority, clock(first.Queued), clock(first.started()))
+}
+
+// lacksMySQL reports whether an outage of MySQL may have had a cluster's waiters out of the queue.
+// They are back once its controller has reconnected and told the ledger. Other faults can delay that.
+func (c *checker) lacksMySQL(cluster string, during Span) bool {
+	faults := slices.SortedFunc(slices.Values(c.Faults), func(a, b Fault) int { return a.From.Compare(b.From) })
+	return slices.ContainsFunc(faults, func(outage Fault) bool {
+		if outage.Effect != StopsMySQL {
+			return false
+		}
+		back := outage.To.Add(c.Blur)
+		for _, fault := range faults {
+			if fault.reachesLedger(cluster) && fault.From.Before(back) {
+				back = latest(back, fault.To.Add(c.Blur))
+			}
+		}
+		return during.overlaps(Span{outage.From, back})
+	})
 }
 
 // endedUnseen reports whether something had ended by a time, and the cluster's controller had had no session since in which to see that.

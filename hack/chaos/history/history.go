@@ -25,7 +25,7 @@ type History struct {
 	Election *Election
 	// Leftovers names what remained after all work had been deleted.
 	Leftovers []string
-	// Faults excuse a wait or a skip, and nothing else. A planned restart excuses no gap.
+	// Faults excuse a wait or a skip, and MySQL's excuse passing its waiters. A planned restart excuses no gap.
 	Faults []Fault
 	// Pauses are the times in which a lock was surely paused, by its name.
 	Pauses map[string][]Span `json:",omitempty"`
@@ -178,9 +178,18 @@ const (
 	KeepsLocks Effect = "KeepsLocks"
 	// DropsNamed ends sessions on MySQL alone.
 	DropsNamed Effect = "DropsNamed"
+	// StopsMySQL does that too, and MySQL refuses new ones while it lasts.
+	StopsMySQL Effect = "StopsMySQL"
 	// Restarts ends a session as planned, and lasts until the next has begun. That drops no lock.
 	Restarts Effect = "Restarts"
 )
+
+func (e Effect) onMySQL() bool { return e == DropsNamed || e == StopsMySQL }
+
+// reachesLedger reports whether the fault may come between a cluster and the ledger.
+func (f Fault) reachesLedger(cluster string) bool {
+	return (f.Cluster == "" || f.Cluster == cluster) && f.Effect != KeepsLocks && !f.Effect.onMySQL()
+}
 
 // Span is a stretch of time.
 type Span struct{ From, To time.Time }

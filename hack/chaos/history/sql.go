@@ -76,14 +76,14 @@ func (c *checker) locked(cluster string, during Span) bool {
 // to notice that one is lost, and to be back on a server that has started again.
 func (c *checker) namedLocked(cluster string, during Span) bool {
 	return c.connected(cluster, during) && !slices.ContainsFunc(c.Faults, func(fault Fault) bool {
-		return fault.Effect == DropsNamed && during.overlaps(Span{fault.From, fault.To.Add(c.Blur)})
+		return fault.Effect.onMySQL() && during.overlaps(Span{fault.From, fault.To.Add(c.Blur)})
 	})
 }
 
 func (c *checker) planned(cluster string, between Span) (planned bool) {
 	for _, fault := range c.Faults {
 		switch {
-		case fault.Cluster != "" && fault.Cluster != cluster, fault.Effect == KeepsLocks, fault.Effect == DropsNamed:
+		case !fault.reachesLedger(cluster):
 		case fault.Effect == Restarts:
 			planned = planned || fault.overlaps(between)
 		case fault.overlaps(Span{between.From.Add(-c.Blur), between.To.Add(c.Blur)}):
