@@ -49,6 +49,7 @@ const (
 	// GiveWay is how long a leader that keeps crashing leaves its Lease to a standby.
 	GiveWay = 3 * time.Second
 	// Leave is how long a shutdown waits for a database, and so holds up the next leader.
+	// Closing the connections to a silent one can take a second more.
 	Leave = 4 * time.Second
 )
 

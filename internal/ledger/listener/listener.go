@@ -72,10 +72,13 @@ func (l *Listener) Dial(ctx context.Context) (*pgx.Conn, error) {
 
 // Run listens on conn, which may be nil, and connects again as needed. It returns once the session has ended.
 func (l *Listener) Run(conn *pgx.Conn) {
-	for l.ctx.Err() == nil {
+	for {
 		if conn != nil {
 			l.hear(conn)
-			_ = conn.Close(l.ctx)
+			hangUp(conn)
+		}
+		if l.ctx.Err() != nil {
+			break
 		}
 		l.makeDo(time.Now().Add(timing.Reconnect))
 		if conn, _ = l.Dial(l.ctx); conn != nil {
@@ -83,6 +86,15 @@ func (l *Listener) Run(conn *pgx.Conn) {
 		}
 	}
 	l.questions.close(context.Cause(l.ctx))
+}
+
+// hangUp runs UNLISTEN and then closes conn. Otherwise PgBouncer can mistake a late notification for
+// the end of its server_reset_query, and its next client then gets each reply one statement late.
+func hangUp(conn *pgx.Conn) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_, _ = conn.Exec(ctx, "unlisten *")
+	_ = conn.Close(ctx)
 }
 
 // hear passes on notifications, polls and answers questions, until conn fails.
