@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -147,7 +148,9 @@ func TestAFreedLimitWakesOnlyAsManyAsItCanServe(t *testing.T) {
 		ledger.ShareFull:     {member.Options{ShareBudget: true}, 30},
 		ledger.TooManyClaims: {member.Options{MaxClaims: 5}, 5},
 	} {
-		east, err := tryJoin(t, server.Database(t), limit.options)
+		db := server.Database(t)
+		firstSweep := time.Now().Add(member.SweepEvery)
+		east, err := tryJoin(t, db, limit.options)
 		must(t, err)
 		var claims []ledger.Claim
 		for n := range limit.fit + 10 {
@@ -159,11 +162,13 @@ func TestAFreedLimitWakesOnlyAsManyAsItCanServe(t *testing.T) {
 		}
 		for n, next := range claims[limit.fit:] {
 			east.release(claims[n], false, ledger.Released)
-			// A sweep offers a namespace's free places to all that it has turned away, since some may have gone.
-			if woken := east.wokenOf(claims[limit.fit+n:]); len(woken) == 0 || woken[0] != next.Name || len(woken) > 1 && verdict != ledger.TooManyClaims {
-				t.Fatalf("%s: release %d woke %v, want %s", verdict, n, woken, next.Name)
-			} else if len(woken) > 1 {
+			woken := east.wokenOf(claims[limit.fit+n:])
+			// A sweep offers the room to others too, since one that was woken may have gone.
+			if len(woken) > 1 && woken[0] == next.Name && time.Now().After(firstSweep) {
 				break
+			}
+			if !slices.Equal(woken, []string{next.Name}) {
+				t.Fatalf("%s: release %d woke %v, want %s", verdict, n, woken, next.Name)
 			}
 			east.acquire(next, ledger.Granted)
 		}

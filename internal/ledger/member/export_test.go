@@ -10,6 +10,9 @@ import (
 	"dblock.dev/dblock/internal/park"
 )
 
+// SweepEvery is the time from a join to the first sweep, and from one to the next.
+const SweepEvery = ticksPerSweep * tickEvery
+
 // JoinAs lets a test act as a release that is yet to be written.
 func (j *Joiner) JoinAs(ctx context.Context, release schema.Schema, config *pgx.ConnConfig, options Options) (*Member, error) {
 	return j.join(ctx, release, config, options)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,18 +22,16 @@ func (unreadable) Get(context.Context, client.ObjectKey, client.Object, ...clien
 }
 
 func TestASkipEndsTheWaitWithNoReadyCondition(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		l := &lease{updates: make(chan *v1alpha1.DBLock, 1)}
-		l.updates <- &v1alpha1.DBLock{Status: v1alpha1.DBLockStatus{
-			Phase: v1alpha1.PhaseSkipped,
-			Conditions: []metav1.Condition{
-				{Type: v1alpha1.ConditionAcquired, Status: metav1.ConditionFalse, Reason: v1alpha1.ReasonSkipped, Message: "orders was busy"},
-			},
-		}}
-		var progress strings.Builder
-		held, err := waitForTurn(t.Context(), &cluster.Client{WithWatch: unreadable{}}, &progress, l, "orders", Options{Timeout: time.Minute}, nil)
-		if held != nil || err != nil || progress.String() != "dblock: orders was busy\n" {
-			t.Errorf("got %v and error %v, and it printed %q", held, err, progress.String())
-		}
-	})
+	l := &lease{updates: make(chan *v1alpha1.DBLock, 1)}
+	l.updates <- &v1alpha1.DBLock{Status: v1alpha1.DBLockStatus{
+		Phase: v1alpha1.PhaseSkipped,
+		Conditions: []metav1.Condition{
+			{Type: v1alpha1.ConditionAcquired, Status: metav1.ConditionFalse, Reason: v1alpha1.ReasonSkipped, Message: "orders was busy"},
+		},
+	}}
+	var progress strings.Builder
+	held, err := waitForTurn(t.Context(), &cluster.Client{WithWatch: unreadable{}}, &progress, l, "orders", Options{Timeout: time.Minute}, nil)
+	if held != nil || err != nil || progress.String() != "dblock: orders was busy\n" {
+		t.Errorf("got %v and error %v, and it printed %q", held, err, progress.String())
+	}
 }
