@@ -25,7 +25,8 @@ type History struct {
 	Election *Election
 	// Leftovers names what remained after all work had been deleted.
 	Leftovers []string
-	// Faults excuse a wait or a skip, and MySQL's excuse passing its waiters. A planned restart excuses no gap.
+	// Faults excuse a wait or a skip. An outage of MySQL also excuses passing another
+	// cluster's waiter. A planned restart excuses no gap.
 	Faults []Fault
 	// Pauses are the times in which a lock was surely paused, by its name.
 	Pauses map[string][]Span `json:",omitempty"`

@@ -149,7 +149,7 @@ func TestAFreedLimitWakesOnlyAsManyAsItCanServe(t *testing.T) {
 		ledger.TooManyClaims: {member.Options{MaxClaims: 5}, 5},
 	} {
 		db := server.Database(t)
-		firstSweep := time.Now().Add(member.SweepEvery)
+		start := time.Now()
 		east, err := tryJoin(t, db, limit.options)
 		must(t, err)
 		var claims []ledger.Claim
@@ -163,8 +163,12 @@ func TestAFreedLimitWakesOnlyAsManyAsItCanServe(t *testing.T) {
 		for n, next := range claims[limit.fit:] {
 			east.release(claims[n], false, ledger.Released)
 			woken := east.wokenOf(claims[limit.fit+n:])
-			// A sweep offers the room to others too, since one that was woken may have gone.
-			if len(woken) > 1 && woken[0] == next.Name && time.Now().After(firstSweep) {
+			// One that was woken may have gone, so each sweep wakes one more, or all that were turned away.
+			extra := int(time.Since(start) / member.SweepEvery)
+			if extra > 0 && verdict == ledger.TooManyClaims {
+				extra = len(claims)
+			}
+			if len(woken) > 1 && len(woken) <= 1+extra && woken[0] == next.Name {
 				break
 			}
 			if !slices.Equal(woken, []string{next.Name}) {
