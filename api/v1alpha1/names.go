@@ -57,6 +57,9 @@ const (
 	AnnotationPause = "dblock.dev/pause"
 	// AnnotationPauseResult is a PauseResult, as JSON.
 	AnnotationPauseResult = "dblock.dev/pause-result"
+	// AnnotationRebind, set to the UUID in status.binding.ledger, has a lock stop waiting for that
+	// ledger's other clusters. The controller removes it.
+	AnnotationRebind = "dblock.dev/rebind"
 	// AnnotationHistory, given a new value, has the controller fill in status.history.
 	// It removes both after half a minute.
 	AnnotationHistory = "dblock.dev/history"
@@ -97,7 +100,10 @@ const (
 	ConditionReady    = "Ready"
 	ConditionBusy     = "Busy"
 	ConditionAcquired = "Acquired"
-	// ConditionReplaced tells an External holder that a newer claim waits for it to stop.
+	// ConditionStopping tells an External holder to stop and release, and its reason says why.
+	// The request stays acquired meanwhile.
+	ConditionStopping = "Stopping"
+	// ConditionReplaced goes with ConditionStopping when a newer claim waits for the holder.
 	ConditionReplaced = "Replaced"
 	// ConditionStalled is there, and true, on a request that has failed and on a DBLock
 	// that needs a person. Helm and Flux stop waiting for it.
