@@ -55,17 +55,20 @@ linters:
         before-backend:
           files: ["**/controllers/internal/{secret,cause,terms,object,proof,read,effect,workload,decide,report,named}/*.go", "!$test"]
           deny: [{pkg: dblock.dev/dblock/controllers/internal/backend}]
-        before-kube:
+        before-binding:
           files: ["**/controllers/internal/{secret,cause,terms,object,proof,read,effect,workload,decide,report,named,backend}/*.go", "!$test"]
+          deny: [{pkg: dblock.dev/dblock/controllers/internal/binding}]
+        before-kube:
+          files: ["**/controllers/internal/{secret,cause,terms,object,proof,read,effect,workload,decide,report,named,backend,binding}/*.go", "!$test"]
           deny: [{pkg: dblock.dev/dblock/controllers/internal/kube}]
         before-claim:
-          files: ["**/controllers/internal/{secret,cause,terms,object,proof,read,effect,workload,decide,report,named,backend,kube}/*.go", "!$test"]
+          files: ["**/controllers/internal/{secret,cause,terms,object,proof,read,effect,workload,decide,report,named,backend,binding,kube}/*.go", "!$test"]
           deny: [{pkg: dblock.dev/dblock/controllers/internal/claim}]
         before-route:
-          files: ["**/controllers/internal/{secret,cause,terms,object,proof,read,effect,workload,decide,report,named,backend,kube,claim}/*.go", "!$test"]
+          files: ["**/controllers/internal/{secret,cause,terms,object,proof,read,effect,workload,decide,report,named,backend,binding,kube,claim}/*.go", "!$test"]
           deny: [{pkg: dblock.dev/dblock/controllers/internal/route}]
         before-lockstatus:
-          files: ["**/controllers/internal/{secret,cause,terms,object,proof,read,effect,workload,decide,report,named,backend,kube,claim,route}/*.go", "!$test"]
+          files: ["**/controllers/internal/{secret,cause,terms,object,proof,read,effect,workload,decide,report,named,backend,binding,kube,claim,route}/*.go", "!$test"]
           deny: [{pkg: dblock.dev/dblock/controllers/internal/lockstatus}]
         before-database:
           files: ["**/controllers/internal/{secret,cause,terms,object,proof,read,effect,workload,decide,follow}/*.go", "!$test"]

@@ -59,7 +59,7 @@ func (n news) Start(ctx context.Context) error {
 	})
 	if ctx.Err() == nil {
 		n.databases.Use(database.Ref{})
-		r.UseHeld()
+		r.UseHeld(ctx)
 		n.standby.Lead(slices.ContainsFunc(slices.Collect(maps.Values(n.databases.States())), database.State.Connecting))
 	}
 	return nil

@@ -183,7 +183,6 @@ const (
 const (
 	ReasonSessionLost         = "SessionLost"
 	ReasonReasserted          = "Reasserted"
-	ReasonRepointed           = "Repointed"
 	ReasonConflict            = "Conflict"
 	ReasonForceReleased       = "ForceReleased"
 	ReasonLeaseExpired        = "LeaseExpired"

@@ -81,10 +81,15 @@ type DBLockStatus struct {
 	// +listType=atomic
 	Mutexes []MutexStatus `json:"mutexes,omitempty"`
 
+	// binding is the keys and the ledger that a lock grants on. It follows the spec and
+	// the Secret once nobody holds the old one.
+	// +optional
+	Binding *Binding `json:"binding,omitempty"`
+
 	// conditions are Ready (a lock is usable, a request is acquired; left out once
 	// that is Released or Skipped), Busy (on a lock: someone holds it), Acquired (on a
-	// request), Replaced (on an acquired request, whose holder should stop) and
-	// Stalled (a request has failed, or a person must act).
+	// request), Stopping (on an acquired request, whose holder should stop and release),
+	// Replaced (the same, if a newer claim is the cause) and Stalled (a request has failed, or a person must act).
 	// +optional
 	// +listType=map
 	// +listMapKey=type

@@ -404,12 +404,110 @@ spec:
               observedGeneration: -1
             description: status says who holds and who waits.
             properties:
+              binding:
+                description: |-
+                  binding is the keys and the ledger that a lock grants on. It follows the spec and
+                  the Secret once nobody holds the old one.
+                properties:
+                  database:
+                    description: database is where that is, as host:port/name. A copy
+                      of a database has the same ledger.
+                    type: string
+                  ledger:
+                    description: ledger is the ledger's UUID.
+                    type: string
+                  mutexes:
+                    description: mutexes are the parts of spec.mutexes that the keys
+                      come from.
+                    items:
+                      description: BoundMutex is one mutex of a binding.
+                      properties:
+                        key:
+                          description: key is as in spec.mutexes.
+                          type: string
+                        mysql:
+                          description: mysql is the name of its MySQL lock.
+                          type: string
+                        name:
+                          description: name is as in spec.mutexes.
+                          type: string
+                        scope:
+                          description: scope is as in spec.mutexes.
+                          enum:
+                          - Namespace
+                          - Global
+                          maxLength: 9
+                          type: string
+                        shared:
+                          description: shared says that any number may hold it together.
+                          type: boolean
+                      required:
+                      - name
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  next:
+                    description: next is set while a change waits to take effect.
+                    properties:
+                      database:
+                        description: database is where that is.
+                        type: string
+                      ledger:
+                        description: ledger is the UUID of the ledger that it has
+                          reached.
+                        type: string
+                      refused:
+                        description: |-
+                          refused is the value of since when a controller last answered that it still uses
+                          the present ledger. That happens if dblock is installed twice.
+                        format: date-time
+                        type: string
+                      since:
+                        description: since is when it last said so.
+                        format: date-time
+                        type: string
+                    required:
+                    - database
+                    - ledger
+                    - since
+                    type: object
+                  peers:
+                    description: peers are the other clusters that could hold the
+                      lock on that ledger.
+                    items:
+                      description: Peer is another cluster's controller on a ledger.
+                      properties:
+                        cluster:
+                          description: cluster is the UID of its namespace kube-system.
+                          type: string
+                        name:
+                          description: name is the cluster's name.
+                          type: string
+                        reference:
+                          description: reference is its Secret, as NAMESPACE/NAME,
+                            or default for its own database.
+                          type: string
+                      required:
+                      - cluster
+                      - reference
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  secret:
+                    description: secret names the Secret that led there, unless it
+                      is the controller's own database.
+                    type: string
+                required:
+                - database
+                - ledger
+                - mutexes
+                type: object
               conditions:
                 description: |-
                   conditions are Ready (a lock is usable, a request is acquired; left out once
                   that is Released or Skipped), Busy (on a lock: someone holds it), Acquired (on a
-                  request), Replaced (on an acquired request, whose holder should stop) and
-                  Stalled (a request has failed, or a person must act).
+                  request), Stopping (on an acquired request, whose holder should stop and release),
+                  Replaced (the same, if a newer claim is the cause) and Stalled (a request has failed, or a person must act).
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

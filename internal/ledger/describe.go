@@ -28,6 +28,25 @@ type Description struct {
 	Waiting     int32   `json:"waiting"`
 	// Pause is nil unless the named lock is paused.
 	Pause *Pause `json:"pause"`
+	// Moves has the clusters that have taken the named lock to another database. Nobody new starts through it here.
+	Moves []Move `json:"moves"`
+}
+
+// Move is one cluster's move of a lock to another database.
+type Move struct {
+	Cluster     string `json:"cluster"`
+	ClusterName string `json:"cluster_name"`
+	// Destination is that database's address.
+	Destination string `json:"destination"`
+}
+
+// Peer is a member of another cluster.
+type Peer struct {
+	Cluster     string `json:"cluster"`
+	ClusterName string `json:"cluster_name"`
+	Reference   string `json:"reference"`
+	// Arrived: it is connected, and has put its cluster's holds back.
+	Arrived bool `json:"arrived"`
 }
 
 // Pause keeps anybody new from starting through one lock. Its times are on the database's clock.

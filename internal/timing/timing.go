@@ -61,6 +61,13 @@ const Recovery = 30 * time.Second
 // ledger, while their own session has yet to come back.
 const Rejoin = 5 * time.Second
 
+// Rebind is the least time from when a change of a lock's keys or ledger is announced
+// until it takes effect. It is longer than the time between two readings of a Secret.
+const Rebind = 6 * time.Second
+
+// SecretPoll is that time. Secrets are polled, because the controller may not list or watch them.
+const SecretPoll = 4 * time.Second
+
 // Reinstall is how long a ledger that has vanished is left to come back with a
 // restore, before a claim that needs one has a new one installed.
 const Reinstall = 15 * time.Second

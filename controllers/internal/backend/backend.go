@@ -68,16 +68,6 @@ func (l Ledgers) Look(ref ledger.Ref, db terms.Database) Place {
 // Use keeps a database connected, and starts connecting to it if need be.
 func (l Ledgers) Use(namespace string, db terms.Database) { l.Databases.Need(RefOf(namespace, db)) }
 
-// Apart reports whether two databases are surely not one, as of now.
-func (l Ledgers) Apart(ctx context.Context, a, b database.Ref, addressOfB string) bool {
-	return l.Databases.Apart(ctx, a, b, addressOfB)
-}
-
-// MayFollow reports whether another namespace's hold may be about to move to our database. It does no I/O.
-func (l Ledgers) MayFollow(ours, theirs database.Ref, heldIn string) bool {
-	return l.Databases.MayFollow(ours, theirs, heldIn)
-}
-
 // Do makes one call.
 func (l Ledgers) Do(ctx context.Context, at Place, call decide.Call) (reply decide.Reply, err error) {
 	if reply.Verdict = recall(at, call); reply.Verdict != "" {
@@ -94,8 +84,6 @@ func (l Ledgers) Do(ctx context.Context, at Place, call decide.Call) (reply deci
 		return reply, nil
 	case decide.Acquire:
 		reply.Verdict, err = l.acquire(ctx, member, call)
-	case decide.Enqueue:
-		reply.Verdict, err = member.Enqueue(ctx, call.Stamp.Claim)
 	case decide.StepAside:
 		reply.Verdict, err = member.StepAside(ctx, at.Ref, call.WithLock, call.Outcome)
 	case decide.Dismiss:
@@ -130,11 +118,11 @@ func (l Ledgers) Do(ctx context.Context, at Place, call decide.Call) (reply deci
 
 // recall answers for a waiter that has asked the same already, and has not been woken since.
 func recall(at Place, call decide.Call) ledger.Verdict {
-	if call.Op != decide.Acquire && call.Op != decide.Enqueue || call.Fresh {
+	if call.Op != decide.Acquire || call.Fresh {
 		return ""
 	}
-	// Next is the answer to an Enqueue alone.
-	if verdict := at.Member.Recall(call.Stamp.Claim); verdict == ledger.Waiting || verdict == ledger.Paused || (verdict == ledger.Next) == (call.Op == decide.Enqueue) {
+	// Next is for a claim that lacks a MySQL lock, and has to try for that again.
+	if verdict := at.Member.Recall(call.Stamp.Claim); verdict != ledger.Next {
 		return verdict
 	}
 	return ""
@@ -142,6 +130,15 @@ func recall(at Place, call decide.Call) ledger.Verdict {
 
 // Handoff returns, once, how long ago the release happened that woke a claim.
 func (Ledgers) Handoff(at Place) (time.Duration, bool) { return at.Member.Handoff(at.Ref) }
+
+// LedgerOf returns the ledger that a database's session is on. It has no ID if there is no session.
+func LedgerOf(db terms.Database, state database.State) terms.Ledger {
+	on := terms.Ledger{Database: db, Address: cause.Line(state.Address)}
+	if state.Member != nil {
+		on.ID = state.Member.LedgerID()
+	}
+	return on
+}
 
 // RefOf returns the registry's name for a namespace's database.
 func RefOf(namespace string, db terms.Database) database.Ref {

@@ -1,7 +1,6 @@
 package cause
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -133,14 +132,13 @@ func SQLWaiters(waiters []ledger.SQLWaiter) string {
 	return text
 }
 
-// Repointed warns of a hold that is also in a database that its Secret has left.
-func Repointed(row *ledger.Row, secret string) *Cause {
-	if secret != "" {
-		secret = "Secret " + secret
+// LockChanged explains to a namespace's waiters that a lock's binding has yet to change. It may be another lock on the same mutex.
+func LockChanged(lock *v1alpha1.DBLock, namespace string) *Cause {
+	if lock.Namespace != namespace {
+		return New(v1alpha1.ReasonLockChanged, "DBLock %s of namespace %s is about to have the same mutex, and waits for the holders of its old keys or database", lock.Name, lock.Namespace)
 	}
-	return New(v1alpha1.ReasonRepointed, "%s now leads to another database, and the hold stays in the old one too until it ends; "+
-		"if its controller restarts or loses that session first, free it there once it has stopped: select dblock.force_release(%d)",
-		cmp.Or(secret, "the controller's own Secret"), row.Token)
+	return New(v1alpha1.ReasonLockChanged, "DBLock %s is getting other keys or another database, and this keeps its place: "+
+		"kubectl describe dblock %[1]s -n %s shows whom it waits for", lock.Name, lock.Namespace)
 }
 
 // Failing explains an error that keeps coming back.

@@ -6,7 +6,6 @@ import (
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/backend"
 	"dblock.dev/dblock/controllers/internal/decide"
-	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/read"
 	"dblock.dev/dblock/controllers/internal/terms"
 	"dblock.dev/dblock/controllers/internal/workload"
@@ -21,8 +20,8 @@ type observation struct {
 	home   *terms.Database
 	place  backend.Place
 	strays []backend.Place
-	// entrant is set if it could be granted.
-	entrant *entrant
+	// queues: it has no grant, and could get one.
+	queues bool
 }
 
 // observe begins a pass. It only reads.
@@ -62,18 +61,18 @@ func (r *Runner) observe(ctx context.Context, ref ledger.Ref) (*pass, error) {
 			o.strays, s.Strays, rows.Strays = append(o.strays, place), append(s.Strays, place.Standing), append(rows.Strays, place.Row)
 		}
 	}
-	if asked != nil && o.place.Member != nil && !o.place.Row.Granted() {
-		o.entrant = r.newEntrant(object.Stamp{Claim: s.Terms.Claim, Database: *asked, Ledger: o.place.LedgerID}, lock, standings)
-		if s.Rival, o.entrant.apart, err = r.rivalOf(ctx, *o.entrant); err != nil {
+	row := o.place.Row
+	if lock == nil && row != nil {
+		if lock, err = read.Get[v1alpha1.DBLock](ctx, r.Cluster, read.Cache, ref.Namespace, row.Claim.Lock, ""); err != nil {
 			return nil, err
 		}
 	}
-	if row := o.place.Row; row.Granted() && row.State == ledger.StateHeld && terms.Limited(row.Claim) {
-		own, err := read.Get[v1alpha1.DBLock](ctx, r.Cluster, read.Cache, ref.Namespace, row.Claim.Lock, "")
-		if err != nil {
-			return nil, err
-		}
-		s.Raised = terms.Raised(row.Claim, o.place.Database, own)
+	o.queues = asked != nil && o.place.Member != nil && !row.Granted()
+	if err := r.observeBinding(ctx, &o, lock); err != nil {
+		return nil, err
+	}
+	if row.Granted() && row.State == ledger.StateHeld && lock != nil && lock.Name == row.Claim.Lock {
+		s.Raised = terms.Raised(row.Claim, o.place.Database, lock)
 	}
 	s.Named = r.Ledger.LookNamed(s.Terms.Claim, o.place.Row)
 	s.Standing, s.Now, s.Preceded = o.place.Standing, r.Cluster.Now(), r.Arrivals.preceded(ref)

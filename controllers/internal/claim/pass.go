@@ -55,10 +55,6 @@ func (p *pass) apply(ctx context.Context, e effect.Effect) (err error) {
 		_, err = p.Ledger.Do(ctx, p.place, decide.Call{Op: decide.Note, Note: e.Text})
 	case effect.Gap:
 		_, err = p.Ledger.Do(ctx, p.place, decide.Call{Op: decide.CountGap})
-	case effect.NoteStray:
-		if _, err := p.Ledger.Do(ctx, p.strays[e.Stray], decide.Call{Op: decide.Note, Note: e.Text}); err != nil {
-			p.Log.V(1).Info("Can't write to the previous database", "claim", p.place.Ref, "cause", err.Error())
-		}
 	case effect.Remember:
 		_, err = p.do(ctx, p.place, decide.Call{Op: decide.Dismiss, Stamp: object.Stamp{Claim: e.Claim}, Dismissal: e.Dismissal, Outcome: e.Outcome})
 	case effect.Raise:

@@ -18,7 +18,6 @@ import (
 
 	"dblock.dev/dblock/controllers/internal/backend"
 	"dblock.dev/dblock/controllers/internal/cause"
-	"dblock.dev/dblock/controllers/internal/database"
 	"dblock.dev/dblock/controllers/internal/decide"
 	"dblock.dev/dblock/controllers/internal/effect"
 	"dblock.dev/dblock/controllers/internal/object"
@@ -48,8 +47,6 @@ type Ledger interface {
 	Find(ledger.Ref) []backend.Place
 	Look(ledger.Ref, terms.Database) backend.Place
 	Use(namespace string, db terms.Database)
-	Apart(ctx context.Context, a, b database.Ref, addressOfB string) bool
-	MayFollow(ours, theirs database.Ref, heldIn string) bool
 	Do(context.Context, backend.Place, decide.Call) (decide.Reply, error)
 	Handoff(backend.Place) (time.Duration, bool)
 
@@ -63,7 +60,6 @@ type Runner struct {
 	Cluster  Cluster
 	Ledger   Ledger
 	Arrivals *Arrivals
-	Holds    *Holds
 	// Namespaces are the ones to serve. None means all.
 	Namespaces []string
 	Tenancy    terms.Tenancy
@@ -85,7 +81,9 @@ func (r *Runner) Run(ctx context.Context, ref ledger.Ref) (time.Duration, error)
 		return r.abandon(ctx, ref)
 	}
 	p, err := r.observe(ctx, ref)
-	if err != nil {
+	if errors.Is(err, errForeign) {
+		return decide.Later, nil
+	} else if err != nil {
 		r.Arrivals.settle(ref, decide.Leave, err)
 		if apierrors.IsForbidden(err) && r.namespaceGone(ctx, ref.Namespace) {
 			// The controller's Role went with it.
@@ -98,8 +96,8 @@ func (r *Runner) Run(ctx context.Context, ref ledger.Ref) (time.Duration, error)
 	if p.home != nil {
 		r.Ledger.Use(ref.Namespace, *p.home)
 	}
-	if p.entrant != nil {
-		r.Ledger.UseNamed(p.entrant.Claim)
+	if p.queues {
+		r.Ledger.UseNamed(p.snapshot.Terms.Claim)
 	}
 
 	opening := decide.First(p.snapshot)
@@ -111,9 +109,6 @@ func (r *Runner) Run(ctx context.Context, ref ledger.Ref) (time.Duration, error)
 	r.Arrivals.settle(ref, opening.Arrival, err)
 	if err == nil && !opening.Closes() {
 		r.backlog.clear(append(p.strays, p.place)...)
-	}
-	if hold, known := decide.Holding(opening, reply); known {
-		r.Holds.settle(ref, hold)
 	}
 	grip, held := decide.Gripping(opening, reply)
 	r.Ledger.Grip(ref, grip, held)
@@ -135,9 +130,6 @@ func (p *pass) call(ctx context.Context, call decide.Call) (decide.Reply, error)
 	switch {
 	case call.Op == decide.Reassert:
 		return p.reassert(ctx, p.place, call)
-	case call.Op == decide.Acquire && !p.Holds.reserve(*p.entrant):
-		// A rival was granted while this pass was deciding.
-		return decide.Reply{}, read.ErrStale
 	case call.Op == decide.Acquire && call.Fresh:
 		return p.try(ctx, call)
 	default:

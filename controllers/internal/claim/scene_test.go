@@ -19,7 +19,6 @@ import (
 	"dblock.dev/dblock/controllers/internal/backend"
 	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/claim"
-	"dblock.dev/dblock/controllers/internal/database"
 	"dblock.dev/dblock/controllers/internal/decide"
 	"dblock.dev/dblock/controllers/internal/effect"
 	"dblock.dev/dblock/controllers/internal/object"
@@ -80,12 +79,14 @@ func newScene(stage edit, edits ...edit) *scene {
 	for _, edit := range edits {
 		edit(s)
 	}
+	if s.lock != nil && s.lock.Status.Binding == nil {
+		bound(s)
+	}
 	return s
 }
 
 func (s *scene) runner() *claim.Runner {
-	return &claim.Runner{Cluster: s, Ledger: s, Holds: claim.NewHolds(func(ledger.Ref) {}),
-		Arrivals: claim.NewArrivals(func(ref ledger.Ref) { s.say("wake:%s", ref.Name) })}
+	return &claim.Runner{Cluster: s, Ledger: s, Arrivals: claim.NewArrivals(func(ref ledger.Ref) { s.say("wake:%s", ref.Name) })}
 }
 
 func (s *scene) pass(t *testing.T, runner *claim.Runner) string {
@@ -128,6 +129,9 @@ func withJob(s *scene) {
 	s.job = &batchv1.Job{ObjectMeta: sample.Meta(sample.Job.Name), Spec: batchv1.JobSpec{Completions: new(int32(1))}}
 	s.job.UID = "job-uid"
 }
+
+// bound gives the lock the binding that its spec has at this point.
+func bound(s *scene) { s.lock.Status.Binding = &v1alpha1.Binding{Mutexes: terms.BoundMutexes(s.lock)} }
 
 func jobGone(s *scene)   { s.job = nil }
 func suspended(s *scene) { s.job.Spec.Suspend = new(true) }
@@ -270,9 +274,6 @@ func (s *scene) Look(ref ledger.Ref, _ terms.Database) backend.Place {
 	return place
 }
 
-func (*scene) Apart(context.Context, database.Ref, database.Ref, string) bool { return true }
-func (*scene) MayFollow(database.Ref, database.Ref, string) bool              { return false }
-
 func (*scene) Use(string, terms.Database)                  {}
 func (*scene) Handoff(backend.Place) (time.Duration, bool) { return 0, false }
 
@@ -304,8 +305,6 @@ func (s *scene) Do(_ context.Context, at backend.Place, call decide.Call) (decid
 		reply = decide.Reply{Verdict: ledger.Released}
 	case decide.StepAside, decide.Dismiss:
 		reply = decide.Reply{Verdict: ledger.Aside, Row: &ledger.Row{Claim: cmp.Or(at.Row, reply.Row).Claim, State: ledger.StateWaiting, Aside: true}}
-	case decide.Enqueue:
-		reply.Verdict, reply.Row.State = ledger.Next, ledger.StateWaiting
 	case decide.Acquire, decide.Admit:
 		if reply.Verdict = cmp.Or(s.verdict, ledger.Granted); reply.Verdict != ledger.Granted && !at.Row.Granted() {
 			reply.Row.State = ledger.StateWaiting

@@ -80,12 +80,9 @@ func (r *Runner) square(ctx context.Context, db database.Ref, member *member.Mem
 	}
 	r.backlog.add(member, r.Cluster.Now())
 	for _, row := range member.Rows() {
-		if row.Granted() && row.State != ledger.StateEnded && r.Serves(row.Claim.Namespace) {
-			r.Holds.settle(row.Claim.Ref, &object.Stamp{Claim: row.Claim, Database: terms.Database(db.Secret), Ledger: member.LedgerID()})
-			if row.State == ledger.StateHeld {
-				// Clients can get in until this, and the holder's own pass may be long in coming.
-				r.Ledger.Grip(row.Claim.Ref, decide.Hold, row.Claim)
-			}
+		if row.State == ledger.StateHeld && r.Serves(row.Claim.Namespace) {
+			// Clients can get in until this, and the holder's own pass may be long in coming.
+			r.Ledger.Grip(row.Claim.Ref, decide.Hold, row.Claim)
 		}
 	}
 	return nil

@@ -24,7 +24,6 @@ func (r *Runner) abandon(ctx context.Context, ref ledger.Ref) (again time.Durati
 		}
 	}
 	if again == 0 {
-		r.Holds.settle(ref, nil)
 		r.Ledger.Grip(ref, decide.LetGo, ledger.Claim{})
 	}
 	return again, nil

@@ -28,15 +28,13 @@ type keeper struct {
 	ref Ref
 	log logr.Logger
 
-	// The registry's mutex guards these. Only its own goroutine writes state and retired.
+	// The registry's mutex guards these. Only its own goroutine writes state, reached and retired.
 	state                State
 	lastUsed, lastNeeded time.Time
-	// connectedTo is the address that the session was last known to be at.
-	connectedTo string
-	// joined has when it first had a session on each ledger.
-	joined map[string]time.Time
+	// reached has the latest member to have been at each address.
+	reached map[string]*member.Member
 	// retired members are on a database that the Secret no longer names. They
-	// stay until their holds end, since other clusters may still use it.
+	// stay until their holds have ended, and its locks have left it.
 	retired []*member.Member
 
 	// member is the latest, even if it has ended, and source is how it connected.
@@ -88,16 +86,26 @@ func (k *keeper) Publish(ctx context.Context, wanted *pgx.ConnConfig, problem *c
 	}
 	if recovering {
 		// If this fails, the recovery ends by its time.
-		_ = k.member.Excuse(ctx, func(reference string) bool { return k.unused(ctx, parseRef(reference)) })
+		_ = k.member.Excuse(ctx, func(reference string) bool { return k.unused(ctx, ParseRef(reference)) })
 	}
 	k.publish(ctx, state)
 	k.closeRetired(func(m *member.Member) bool {
-		if len(m.Rows()) == 0 {
+		if len(m.Rows()) == 0 && !k.hasLocks(ctx, m) {
 			_ = m.Resign(ctx)
 		}
 		return m.Context().Err() != nil
 	})
 	return state.Problem == nil && !recovering
+}
+
+// hasLocks reports whether any lock is still bound to a retired member's database.
+func (k *keeper) hasLocks(ctx context.Context, retired *member.Member) bool {
+	for address, m := range k.reached {
+		if m == retired && k.options.Listener.BoundTo(ctx, k.ref, address) {
+			return true
+		}
+	}
+	return false
 }
 
 func (k *keeper) Lost(ctx context.Context, _ error) {
@@ -213,10 +221,8 @@ func (k *keeper) needsNewLedger() bool {
 func (k *keeper) record(from source) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.source, k.connectedTo = from, Address(from.Config)
-	if id := k.member.LedgerID(); k.joined[id].IsZero() {
-		k.joined[id] = time.Now()
-	}
+	maps.DeleteFunc(k.reached, func(_ string, m *member.Member) bool { return m.Context().Err() != nil })
+	k.source, k.reached[Address(from.Config)] = from, k.member
 }
 
 func (k *keeper) publish(ctx context.Context, state State) {

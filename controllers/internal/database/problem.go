@@ -95,15 +95,15 @@ func migrationAdvice(outdated *schema.MigrationError) string {
 		return "holds are kept: drop those objects, and create them again after the migration"
 	}
 	return fmt.Sprintf("holds are kept; with this release's plugin, and as the ledger's owner or a superuser, run: "+
-		"kubectl dblock schema --role %s | psql -v ON_ERROR_STOP=1 %s", plainOr(outdated.Role, "ROLE"), plainOr(outdated.Database, "DBNAME"))
+		"kubectl dblock schema --role %s | psql -v ON_ERROR_STOP=1 %s", PlainOr(outdated.Role, "ROLE"), PlainOr(outdated.Database, "DBNAME"))
 }
 
 var plainWord = regexp.MustCompile(`^\w[\w.@-]*$`)
 
-// plainOr returns a name for a command that someone will paste, or a placeholder
+// PlainOr returns a name for a command that someone will paste, or a placeholder
 // if a shell or psql could read more into it. A tenant chooses the names in its
 // own database, and the person who pastes may be an administrator.
-func plainOr(name, placeholder string) string {
+func PlainOr(name, placeholder string) string {
 	if plainWord.MatchString(name) {
 		return name
 	}

@@ -47,8 +47,8 @@ func (r Ref) String() string {
 	return r.Namespace + "/" + r.Secret
 }
 
-// parseRef undoes String.
-func parseRef(reference string) Ref {
+// ParseRef undoes String.
+func ParseRef(reference string) Ref {
 	namespace, secret, _ := strings.Cut(reference, "/")
 	return For(namespace, secret)
 }
@@ -85,6 +85,8 @@ type Listener interface {
 	Inherit(context.Context, Ref, *member.Member) error
 	// InUse reports whether any pod, or any DBLock that is not drained, names the database.
 	InUse(context.Context, Ref) bool
+	// BoundTo reports whether any lock is bound to an address that the reference once led to.
+	BoundTo(ctx context.Context, ref Ref, address string) bool
 	// The rest must not block.
 	SessionLost()
 	StateChanged(context.Context, Ref, State)
@@ -158,7 +160,7 @@ func (r *Registry) Use(ref Ref) {
 		}
 		k = &keeper{
 			Registry: r, ref: ref, log: r.options.Log.WithValues("database", ref.String()),
-			state: State{Problem: connecting}, joined: map[string]time.Time{},
+			state: State{Problem: connecting}, reached: map[string]*member.Member{},
 		}
 		r.databases[ref] = k
 		r.keepers.Go(func() { k.run(r.ctx) })
@@ -216,6 +218,20 @@ func (r *Registry) States() map[Ref]State {
 		states[ref] = k.state
 	}
 	return states
+}
+
+// SessionOn returns a reference's session, retired or not, on the ledger that was at an address, or nil.
+func (r *Registry) SessionOn(ref Ref, ledgerID, address string) *member.Member {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	k := r.databases[ref]
+	if k == nil {
+		return nil
+	}
+	if m := k.reached[address]; m != nil && m.Context().Err() == nil && m.LedgerID() == ledgerID {
+		return m
+	}
+	return nil
 }
 
 // Found is a claim's row in one ledger.

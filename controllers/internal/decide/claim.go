@@ -24,7 +24,7 @@ type claim struct {
 }
 
 func claimOf(s Snapshot) claim {
-	c := claim{Snapshot: s, row: s.Standing.Row, asked: s.Terms.Claim, obstacle: cmp.Or(s.BadTerms, s.Standing.Problem)}
+	c := claim{Snapshot: s, row: s.Standing.Row, asked: s.Terms.Claim, obstacle: cmp.Or(s.BadTerms, s.Standing.Problem, s.Unbound)}
 	if c.row.Granted() {
 		c.asked = c.row.Claim
 	}
@@ -96,7 +96,7 @@ func (c claim) moved() bool {
 // lockWide reports an obstacle that keeps out all that come to the claim's lock alike. It must
 // be exact: a claim that was the only one kept out would hold up the rest.
 func (c claim) lockWide() bool {
-	return c.Closed || c.BadTerms == nil && (c.Standing.Problem != nil || c.namedObstacle() != nil)
+	return c.Closed || c.BadTerms == nil && (c.Standing.Problem != nil || c.Unbound != nil || c.namedObstacle() != nil)
 }
 
 // mustStop says why a holder has to stop, or returns nil.
@@ -144,7 +144,7 @@ func (c claim) timedOut() *workload.Ending {
 	return &workload.Ending{Phase: v1alpha1.PhaseFailed, Cause: late, Dismissed: true}
 }
 
-// dismissal applies the policy to the reply to an Acquire or an Enqueue, and returns nil for
+// dismissal applies the policy to the reply to an Acquire, and returns nil for
 // a claim that goes on. Only a lock that is known to be busy counts as busy: an
 // outage must not make a Job succeed without running.
 func (c claim) dismissal(reply Reply) *workload.Ending {
@@ -152,7 +152,7 @@ func (c claim) dismissal(reply Reply) *workload.Ending {
 	dismiss := func(phase v1alpha1.Phase, reason, format string, args ...any) *workload.Ending {
 		return &workload.Ending{Phase: phase, Cause: cause.New(reason, format, args...), Dismissed: true}
 	}
-	busy := verdict == ledger.Waiting || verdict == ledger.SQLClient && reply.Row.Blocker != "" || verdict == ledger.Next && c.Rival.Sure
+	busy := verdict == ledger.Waiting || verdict == ledger.SQLClient && reply.Row.Blocker != ""
 	switch {
 	case verdict == ledger.Superseded:
 		return superseded(reply.Row)

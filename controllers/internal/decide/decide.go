@@ -8,7 +8,6 @@ import (
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/effect"
-	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/proof"
 	"dblock.dev/dblock/controllers/internal/workload"
 	"dblock.dev/dblock/internal/ledger"
@@ -38,7 +37,7 @@ func First(s Snapshot) Opening {
 	for _, gate := range r.void {
 		o.Effects = append(o.Effects, effect.Void(gate))
 	}
-	if r.enter || r.call.Op == Enqueue {
+	if r.enter {
 		o.Effects = append(o.Effects, s.Work.Bind(r.call.Stamp)...)
 	}
 	return o
@@ -54,7 +53,7 @@ func Second(o Opening, reply Reply) Plan {
 	plan := Plan{Again: Earliest(r.again, c.leaseLeft(), c.RetryIn, c.retry(), retryAfter(o.Call.Op, reply))}
 
 	switch reply.Verdict {
-	case "", ledger.Next:
+	case "":
 	case ledger.Granted:
 		if o.Call.Op == Acquire {
 			plan.Effects = effect.List{effect.Granted{Row: row}}
@@ -78,7 +77,7 @@ func Second(o Opening, reply Reply) Plan {
 	}
 
 	ending := r.ending
-	if o.Call.Op == Acquire || o.Call.Op == Enqueue {
+	if o.Call.Op == Acquire {
 		if ending = c.dismissal(reply); ending != nil {
 			plan.Effects = effect.List{effect.Remember{Claim: c.asked, Dismissal: ending.Dismissal(), Outcome: ending.Cause.Outcome()}}
 		}
@@ -120,30 +119,18 @@ func Failed(o Opening, reply Reply, failure *cause.Cause, showing bool) (ways []
 	return ways
 }
 
-// Holding returns the hold that the claim's work may be running under after the
-// call, or nil. known is false if work runs on a hold that no ledger shows just now.
-func Holding(o Opening, reply Reply) (hold *object.Stamp, known bool) {
-	c, row := o.claim, o.rowAfter(reply)
-	switch i := slices.IndexFunc(c.Strays, func(s Standing) bool { return s.Row.Granted() && c.uses(s.Row) }); {
-	case row.Granted() && row.State == ledger.StateEnded:
-		return nil, true
-	case row.Granted():
-		return new(c.view(o.ruling, row).Stamp), true
-	case i >= 0:
-		return &object.Stamp{Claim: c.Strays[i].Row.Claim, Database: c.Strays[i].Database, Ledger: c.Strays[i].LedgerID}, true
-	default:
-		return nil, c.Stamp == nil && (c.outage == nil || !c.Pods.Any(proof.Pod.MayRun) || c.Wants)
-	}
-}
-
 // Gripping says what becomes of the claim's MySQL locks after the call. The claim is set for Hold.
 func Gripping(o Opening, reply Reply) (Grip, ledger.Claim) {
-	if row := o.rowAfter(reply); row.Granted() && row.State == ledger.StateHeld {
+	c, row := o.claim, o.rowAfter(reply)
+	if row.Granted() && row.State == ledger.StateHeld {
 		return Hold, row.Claim
 	}
 	// A call that got no verdict is made again, and the claim must not lose its place in MySQL's queue.
 	waits := o.Call.Op == Acquire && (reply.Verdict == ledger.SQLClient || reply.Verdict == "")
-	if hold, known := Holding(o, reply); hold != nil || !known || waits {
+	// Its work may run on a hold that its ledger doesn't show just now.
+	runs := c.Stamp != nil || c.outage != nil && c.Pods.Any(proof.Pod.MayRun) && !c.Wants ||
+		slices.ContainsFunc(c.Strays, func(s Standing) bool { return s.Row.Granted() && c.uses(s.Row) })
+	if waits || row.Blocks() || runs && !row.Granted() {
 		return KeepOn, ledger.Claim{}
 	}
 	return LetGo, ledger.Claim{}
@@ -171,8 +158,8 @@ func (c claim) view(r ruling, row *ledger.Row) workload.View {
 		Obstacle: c.obstacle, Outage: c.outage, Bridged: c.Standing.Bridged, Wait: r.wait, Stop: r.stop, Note: r.note,
 	}
 	if row.Granted() {
-		v.Stamp = c.binding()
-		v.Stamp.Claim, v.Stamp.Ledger, v.Stamp.Token, v.Stamp.Slot = row.Claim, c.Standing.LedgerID, row.Token, row.Slot
+		v.Stamp = c.stamp()
+		v.Stamp.Claim, v.Stamp.Token, v.Stamp.Slot = row.Claim, row.Token, row.Slot
 	}
 	return v
 }
@@ -192,6 +179,9 @@ func (c claim) arrival(r ruling) Arrival {
 func (c claim) retry() time.Duration {
 	switch {
 	case c.obstacle.Is(v1alpha1.ReasonTooManyDatabases), c.outage.Is(v1alpha1.ReasonLedgerMissing):
+		return Later
+	case c.Unbound != nil:
+		// It may be another lock that it waits for.
 		return Later
 	case c.Unreadable:
 		// Nothing tells of a new right.
@@ -217,8 +207,6 @@ func retryAfter(op Op, reply Reply) time.Duration {
 	case verdict == ledger.Aside && reply.Row.Mark == ledger.MarkSuperseded:
 		// That is news, and the next pass tells it.
 		return Soon
-	case verdict == ledger.Next:
-		return Later
 	default:
 		return 0
 	}

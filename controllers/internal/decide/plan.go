@@ -37,7 +37,6 @@ type Op string
 const (
 	None      Op = ""
 	Acquire   Op = "acquire"
-	Enqueue   Op = "enqueue"
 	StepAside Op = "aside"
 	Dismiss   Op = "dismiss"
 	Admit     Op = "admit"
@@ -51,7 +50,7 @@ const (
 // Call is one call of the ledger about one claim.
 type Call struct {
 	Op Op
-	// Stamp has the claim for Acquire, Enqueue, Dismiss and Raise, and for Reassert also its token and slot.
+	// Stamp has the claim for Acquire, Dismiss and Raise, and for Reassert also its token and slot.
 	Stamp object.Stamp
 	// Pods are for the claim's row, in Acquire, Admit and Reassert.
 	Pods []ledger.Pod

@@ -9,6 +9,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/proof"
+	"dblock.dev/dblock/controllers/internal/terms"
 	"dblock.dev/dblock/controllers/internal/workload"
 	"dblock.dev/dblock/internal/ledger"
 )
@@ -50,6 +51,9 @@ func rule(c claim) ruling {
 		return c.restore()
 	case c.row.Granted():
 		return c.hold(stop)
+	case c.outage == nil && c.idleStray() != nil:
+		idle := c.idleStray()
+		return ruling{call: Call{Op: Reassert, Stamp: object.Stamp{Claim: idle.Claim, Database: c.Standing.Database, Token: idle.Token, Slot: idle.Slot}}, again: Soon}
 	case c.outage == nil && c.Open:
 		// Its gate was copied from another object, as by a restore from a backup.
 		return c.end(failed(cause.New(v1alpha1.ReasonNotGranted, "its status said Acquired, but nothing records a grant: create the request again")))
@@ -72,7 +76,7 @@ func (c claim) end(ending *workload.Ending) ruling {
 	if ending.Dismissed && c.row != nil && !c.row.Granted() {
 		r.call = c.leave(ending)
 	} else if ending.Dismissed && c.row == nil && c.Lasts && c.obstacle == nil {
-		r.call = Call{Op: Dismiss, Stamp: c.binding(), Dismissal: ending.Dismissal(), Outcome: ending.Cause.Outcome()}
+		r.call = Call{Op: Dismiss, Stamp: c.stamp(), Dismissal: ending.Dismissal(), Outcome: ending.Cause.Outcome()}
 	}
 	return r
 }
@@ -129,24 +133,20 @@ func (c claim) wait(stop *cause.Cause) ruling {
 		if c.row != nil {
 			r.call = c.leave(c.Dismissed)
 		}
-	case c.row == nil && c.Preceded:
+	// A row with a lock's old keys keeps no place among those that want the new ones.
+	case c.Preceded && (c.row == nil || !terms.SameKeys(c.row.Claim.Mutexes, c.asked.Mutexes)):
 		r.deferred = true
-	case c.Rival != nil:
-		r.wait, r.call = c.Rival.Cause, Call{Op: Enqueue, Stamp: c.binding()}
-		if c.Rival.Terms != nil {
-			r.call.Stamp.Claim = *c.Rival.Terms
-		}
 	default:
 		r.enter, r.open = true, c.Joining
-		r.call = Call{Op: Acquire, Stamp: c.binding(), Pods: c.Joining.Records()}
+		r.call = Call{Op: Acquire, Stamp: c.stamp(), Pods: c.Joining.Records()}
 	}
 	r.call.Fresh = c.Terms.WhenBusy == v1alpha1.WhenBusySkip || c.Terms.WhenBusy == v1alpha1.WhenBusyFail
 	return r
 }
 
-// binding is the stamp of a claim, without a grant.
-func (c claim) binding() object.Stamp {
-	stamp := object.Stamp{Claim: c.asked, Database: c.Standing.Database}
+// stamp is a claim's, without a grant.
+func (c claim) stamp() object.Stamp {
+	stamp := object.Stamp{Claim: c.asked, Database: c.Standing.Database, Ledger: c.Standing.LedgerID}
 	// With a problem, the session may not be where the Secret says.
 	if c.Standing.Problem == nil {
 		stamp.Address = c.Standing.Address
@@ -196,7 +196,7 @@ func (c claim) hold(stop *cause.Cause) ruling {
 	// A pod whose stop was not its kubelet's word may still use the token. But so do its running siblings.
 	renew := idle && (c.Vanished || c.Pods.Any(func(p proof.Pod) bool { return p.In(c.row) && p.Life == proof.DeclaredDead }))
 	if valid && (r.enter || renew || len(record) != len(c.row.Pods)) {
-		r.call, r.void = Call{Op: Admit, Stamp: c.binding(), Pods: record.Records(), Renew: renew, Idle: idle}, c.leaving(r.open)
+		r.call, r.void = Call{Op: Admit, Stamp: c.stamp(), Pods: record.Records(), Renew: renew, Idle: idle}, c.leaving(r.open)
 	}
 	if renew {
 		// Any of them may have been opened with the old token, unseen by the cache.
@@ -211,11 +211,7 @@ func (c claim) note() string {
 	if why := c.Named.Lacks; why != nil && !why.Is(v1alpha1.ReasonWaiting) {
 		lacks = why.Message
 	}
-	note := cmp.Or(proof.Lingering(c.Running), c.Note, lacks, cause.SQLWaiters(c.Standing.SQLWaiters))
-	if i := slices.IndexFunc(c.Strays, c.leftBehind); note == "" && i >= 0 {
-		note = cause.Repointed(c.Strays[i].Row, string(c.Strays[i].Database)).Message
-	}
-	return cause.Line(note)
+	return cause.Line(cmp.Or(proof.Lingering(c.Running), c.Note, lacks, cause.SQLWaiters(c.Standing.SQLWaiters)))
 }
 
 // release is for a hold under which nothing runs, and nothing more will.

@@ -34,8 +34,8 @@ type Snapshot struct {
 	Named    Named
 	// Strays are its rows in ledgers that it no longer uses.
 	Strays []Standing
-	// Rival is a hold that it must wait for although its ledger can't see why, or nil.
-	Rival *Rival
+	// Unbound is why nobody starts through its lock until a binding has changed, or nil.
+	Unbound *cause.Cause
 	// Refusal is why it could not be let in at its last turn, or nil. It may try again after RetryIn.
 	Refusal *cause.Cause
 	RetryIn time.Duration
@@ -55,15 +55,6 @@ type Named struct {
 	Lacks *cause.Cause
 	// Gap: the hold has been without one since its row last said so.
 	Gap bool
-}
-
-// Rival is a hold of this cluster from before a lock was edited, or a Secret repointed.
-type Rival struct {
-	Cause *cause.Cause
-	// Sure is false while a Secret that may lead to the same database is being followed.
-	Sure bool
-	// Terms are those to queue with meanwhile, if not the claim's new ones.
-	Terms *ledger.Claim
 }
 
 // Standing is where a claim stands in one database. It is zero for a claim that has none.

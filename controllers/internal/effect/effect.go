@@ -116,17 +116,10 @@ type Drop struct {
 	Outcome ledger.Outcome
 }
 
-// NoteStray is Note for such a row.
-type NoteStray struct {
-	Stray int
-	Text  string
-}
-
 func (Gap) effect()        {}
 func (Raise) effect()      {}
 func (Remember) effect()   {}
 func (ClaimEvent) effect() {}
-func (NoteStray) effect()  {}
 func (Patch) effect()      {}
 func (Status) effect()     {}
 func (Condition) effect()  {}

@@ -14,8 +14,6 @@ import (
 )
 
 const (
-	// Secrets are polled, because the controller may not list or watch them.
-	pollEvery = 4 * time.Second
 	// IdleFor is how long a connection stays open after its last use.
 	IdleFor = 15 * time.Second
 	// MaxSecretsPerNamespace bounds the connections of each kind that one tenant can have the controller keep.
@@ -49,7 +47,7 @@ func Run[C any](ctx context.Context, log logr.Logger, c Connection[C]) {
 		pause := timing.Reconnect
 		wanted, problem := refresh(ctx, log, c)
 		if c.Publish(ctx, wanted, problem) {
-			pause = pollEvery
+			pause = timing.SecretPoll
 		}
 		var ended <-chan struct{}
 		session := c.Session()

@@ -1,5 +1,6 @@
 // Package lockstatus writes the status of locks, from the ledger's descriptions,
-// and answers what is asked through them: force releases, pauses and histories. No grant waits on it.
+// and answers what is asked through them: force releases, pauses and histories. A grant waits
+// on it only for a new binding.
 package lockstatus
 
 import (
@@ -14,6 +15,7 @@ import (
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/backend"
+	"dblock.dev/dblock/controllers/internal/binding"
 	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/database"
 	"dblock.dev/dblock/controllers/internal/decide"
@@ -37,6 +39,7 @@ const (
 type Options struct {
 	Cluster *kube.Cluster
 	Ledgers backend.Ledgers
+	Binder  *binding.Binder
 	// ClusterUID tells this cluster's claims from others'.
 	ClusterUID string
 	Tenancy    terms.Tenancy
@@ -64,8 +67,15 @@ func (r *Reconciler) Run(ctx context.Context, key types.NamespacedName) (time.Du
 	if err := r.Cluster.Current(lock); err != nil {
 		return 0, err
 	}
+	step, err := r.bind(ctx, lock)
 	left := historyLeft(lock, r.Cluster.Now())
 	switch {
+	case err != nil:
+		return 0, err
+	case step.Foreign:
+		return rebindEvery, r.announce(ctx, lock, step.Binding)
+	case object.AsksForRebind(lock) && step.Wait == nil && !urgent(lock, step):
+		return r.answerRebind(ctx, lock)
 	case object.AsksForRelease(lock):
 		return r.forceRelease(ctx, lock)
 	case object.AsksForPause(lock):
@@ -79,7 +89,7 @@ func (r *Reconciler) Run(ctx context.Context, key types.NamespacedName) (time.Du
 	case left < 0:
 		return r.forgetHistory(ctx, lock)
 	default:
-		again, err := r.update(ctx, lock, r.pace.Of(key))
+		again, err := r.update(ctx, lock, step, r.pace.Of(key))
 		return decide.Earliest(again, left), err
 	}
 }
@@ -97,8 +107,8 @@ func (r *Reconciler) repair(ctx context.Context, dblock *v1alpha1.DBLock) error 
 }
 
 // update writes a lock's status, if that has changed and its pace allows.
-func (r *Reconciler) update(ctx context.Context, lock *v1alpha1.DBLock, pace *rate.Limiter) (time.Duration, error) {
-	if lacking := 1 - pace.TokensAt(r.Cluster.Now()); lacking > 0 {
+func (r *Reconciler) update(ctx context.Context, lock *v1alpha1.DBLock, step binding.Step, pace *rate.Limiter) (time.Duration, error) {
+	if lacking := 1 - pace.TokensAt(r.Cluster.Now()); lacking > 0 && !urgent(lock, step) {
 		return time.Duration(lacking/statusRate*float64(time.Second)) + time.Millisecond, nil
 	}
 	state := r.connect(lock.Namespace, terms.DatabaseOf(lock))
@@ -108,7 +118,7 @@ func (r *Reconciler) update(ctx context.Context, lock *v1alpha1.DBLock, pace *ra
 	if told := lock.Status.ObservedGeneration == lock.Generation; state.Problem.Withheld(told) || connecting && !told {
 		return 0, nil
 	}
-	s, err := r.describe(ctx, lock, state, mysql)
+	s, err := r.describe(ctx, lock, step, state, mysql)
 	if err != nil {
 		return 0, err
 	}
@@ -117,14 +127,18 @@ func (r *Reconciler) update(ctx context.Context, lock *v1alpha1.DBLock, pace *ra
 		return s.again(), nil
 	}
 	pace.AllowN(r.Cluster.Now(), 1)
-	return s.again(), r.Cluster.Routine.Run(ctx, func() error {
+	write := func() error {
 		change := effect.Edit("describe", lock, func(lock *v1alpha1.DBLock) { lock.Status = status })
 		_, err := r.Cluster.SetStatus(ctx, effect.Status(change), lock.ResourceVersion)
 		if err == nil && object.ReadyIsNews(lock, s.ready) {
 			r.Cluster.Event(lock, nil, s.ready)
 		}
 		return err
-	})
+	}
+	if urgent(lock, step) {
+		return s.again(), write()
+	}
+	return s.again(), r.Cluster.Routine.Run(ctx, write)
 }
 
 // connect asks for a database's session, and returns how that stands.
@@ -134,11 +148,13 @@ func (r *Reconciler) connect(namespace string, db terms.Database) database.State
 	return state
 }
 
-func (r *Reconciler) describe(ctx context.Context, lock *v1alpha1.DBLock, state database.State, mysql *cause.Cause) (snapshot, error) {
+func (r *Reconciler) describe(ctx context.Context, lock *v1alpha1.DBLock, step binding.Step, state database.State, mysql *cause.Cause) (snapshot, error) {
 	bad := terms.Check(lock, r.Tenancy)
-	s := snapshot{lock: lock, cluster: r.ClusterUID, address: cause.Line(state.Address), ready: bad, failing: state.Failing, now: r.Cluster.Now()}
-	s.ready = cmp.Or(s.ready, state.Problem, mysql)
-	if member := state.Member; member != nil {
+	s := snapshot{lock: lock, binding: step.Binding, cluster: r.ClusterUID, address: cause.Line(state.Address), ready: bad, failing: state.Failing, now: r.Cluster.Now()}
+	s.ready = cmp.Or(s.ready, state.Problem, mysql, step.Wait)
+	if len(step.Holders) > 0 {
+		s.claims = &ledger.Description{Holders: step.Holders[:min(len(step.Holders), listed)], HolderCount: int32(len(step.Holders)), Pause: shownPause(lock)}
+	} else if member := state.Member; member != nil && !step.Leaving {
 		keys := terms.FixedKeys(lock)
 		if bad != nil && !bad.Is(v1alpha1.ReasonDraining) {
 			// A namespace may not see who holds keys that it may not use, and another fault can hide ScopeForbidden.
@@ -154,7 +170,11 @@ func (r *Reconciler) describe(ctx context.Context, lock *v1alpha1.DBLock, state 
 		} else if err != nil {
 			return s, err
 		}
-		s.claims, s.ready = &claims, cmp.Or(s.ready, paused(lock, claims.Pause))
+		moved, err := r.moved(ctx, lock, step, member, claims.Moves)
+		if err != nil {
+			return s, err
+		}
+		s.claims, s.ready = &claims, cmp.Or(s.ready, moved, paused(lock, claims.Pause))
 		if member.Health().Recovering {
 			s.ready = cmp.Or(s.ready, cause.Recovering())
 		} else if verdict := member.Limit(lock.Namespace, min(len(terms.Outlines(lock)), v1alpha1.MaxMutexes)); verdict != "" && claims.HolderCount == 0 {
@@ -163,12 +183,15 @@ func (r *Reconciler) describe(ctx context.Context, lock *v1alpha1.DBLock, state 
 			s.ready = cmp.Or(s.ready, cause.NotGranted(verdict, anyone, nil, cause.Limits{Budget: member.Budget(), MaxClaims: r.Ledgers.MaxClaims}))
 		}
 	}
-	s.ready = cmp.Or(s.ready, cause.New(v1alpha1.ReasonAvailable, "the lock is usable"))
+	s.ready = cmp.Or(s.ready, cause.New(v1alpha1.ReasonAvailable, "the lock is usable%s", installedTwice(step.Binding)))
 	return s, nil
 }
 
 // again is when to look again at what can change with no notification that names this lock.
 func (s snapshot) again() time.Duration {
+	if s.binding != nil && s.binding.Next != nil {
+		return rebindEvery
+	}
 	// What a waiter's id names may be held through another DBLock.
 	perEntity := s.claims != nil && s.claims.Waiting > 0 && s.lock.MutexesNeedID()
 	if perEntity || s.failing || s.ready.Is(v1alpha1.ReasonTooManyDatabases) {

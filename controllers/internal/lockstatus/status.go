@@ -21,7 +21,8 @@ const listed = 10
 
 // snapshot is all that a lock's status is made from.
 type snapshot struct {
-	lock *v1alpha1.DBLock
+	lock    *v1alpha1.DBLock
+	binding *v1alpha1.Binding
 	// cluster is this cluster's UID.
 	cluster string
 	address string
@@ -36,7 +37,7 @@ type snapshot struct {
 
 func (s snapshot) status() v1alpha1.DBLockStatus {
 	status := *s.lock.Status.DeepCopy()
-	status.ObservedGeneration, status.Database = s.lock.Generation, s.address
+	status.ObservedGeneration, status.Database, status.Binding = s.lock.Generation, s.address, s.binding
 	if s.lock.Annotations[v1alpha1.AnnotationHistory] == "" {
 		status.History = nil
 	}

@@ -56,6 +56,9 @@ func RepairedStatus(dblock *v1alpha1.DBLock, now time.Time) v1alpha1.DBLockStatu
 	if status.Pause != nil {
 		require(&status.Pause.Since)
 	}
+	if status.Binding != nil && status.Binding.Next != nil && status.Binding.Next.Since.IsZero() {
+		status.Binding.Next = nil
+	}
 	return status
 }
 
@@ -89,6 +92,12 @@ func AsksForPause(dblock *v1alpha1.DBLock) bool {
 func AsksForHistory(lock *v1alpha1.DBLock) bool {
 	asked := lock.Annotations[v1alpha1.AnnotationHistory]
 	return asked != "" && !lock.IsRequest() && (lock.Status.History == nil || lock.Status.History.Asked != asked)
+}
+
+// AsksForRebind reports whether an operator has asked a lock to stop waiting for a ledger's other users.
+func AsksForRebind(lock *v1alpha1.DBLock) bool {
+	_, ok := lock.Annotations[v1alpha1.AnnotationRebind]
+	return ok
 }
 
 // AsksForRelease reports whether an operator has asked for a force release through a DBLock.

@@ -20,7 +20,7 @@ type Stamp struct {
 	Object   types.UID      `json:"object"`
 	Claim    ledger.Claim   `json:"claim"`
 	Database terms.Database `json:"secret,omitempty"`
-	// Address is where the Secret led, if known. It tells a database that is down from a Secret that was repointed.
+	// Address is where the Secret led, if known.
 	Address string `json:"address,omitempty"`
 
 	// On a pod: the grant, and the UUID of the ledger that made it.

@@ -8,6 +8,8 @@ import (
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/terms"
+	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/sliceutil"
 )
 
 // Index is one of the cache's indexes. Each is also by namespace, where "" is all.
@@ -31,7 +33,18 @@ const (
 	ByDatabase Index = "database"
 	// ByMySQL finds DBLocks by the Secrets of their MySQL locks.
 	ByMySQL Index = "mysql"
+	// ByHeldKey finds the pods and requests that may be at work by the keys in their stamps, and by [HasID].
+	ByHeldKey Index = "held"
+	// ByGainedKey finds locks by the keys of [terms.Gaining].
+	ByGainedKey Index = "gained"
+	// ByAddress finds locks by the address in their binding.
+	ByAddress Index = "address"
+	// ByRefusal finds locks by the address that they were refused a move to.
+	ByRefusal Index = "refusal"
 )
+
+// HasID is the value of ByHeldKey for every hold that has an id.
+const HasID = "id"
 
 // HolderKey is a request's holder as a value of ByHolder.
 func HolderKey(kind v1alpha1.HolderKind, name string) string { return string(kind) + "/" + name }
@@ -44,6 +57,7 @@ var PodIndexes = map[Index]func(*corev1.Pod) []string{
 	ByClaim:    func(pod *corev1.Pod) []string { return unlessEmpty(object.ClaimOf(pod).UID) },
 	ByLock:     func(pod *corev1.Pod) []string { return unlessEmpty(cmp.Or(object.LockOf(pod), object.ElectionOf(pod))) },
 	ByWorkload: func(pod *corev1.Pod) []string { return unlessEmpty(object.JobUIDOf(pod)) },
+	ByHeldKey:  func(pod *corev1.Pod) []string { return heldKeys(PodAtWork(pod)) },
 	ByGate: func(pod *corev1.Pod) []string {
 		if object.HasGate(pod) && !object.Terminal(pod) && !object.Deleting(pod) {
 			return []string{v1alpha1.SchedulingGate}
@@ -86,6 +100,20 @@ var DBLockIndexes = map[Index]func(*v1alpha1.DBLock) []string{
 		}
 		return keys
 	},
+	ByHeldKey:   func(l *v1alpha1.DBLock) []string { return heldKeys(RequestAtWork(l)) },
+	ByGainedKey: func(l *v1alpha1.DBLock) []string { return keysOf(terms.Gaining(l)) },
+	ByAddress: func(l *v1alpha1.DBLock) []string {
+		if b := l.Status.Binding; b != nil {
+			return []string{b.Database}
+		}
+		return nil
+	},
+	ByRefusal: func(l *v1alpha1.DBLock) []string {
+		if b := l.Status.Binding; b != nil && b.Next != nil && b.Next.Refused != nil {
+			return []string{b.Next.Database}
+		}
+		return nil
+	},
 	ByMySQL: func(l *v1alpha1.DBLock) []string {
 		if l.Status.Phase.Final() {
 			return nil
@@ -100,6 +128,10 @@ var DBLockIndexes = map[Index]func(*v1alpha1.DBLock) []string{
 		}
 		return []string{DatabaseKey(terms.DatabaseOf(l))}
 	},
+}
+
+func keysOf(mutexes []ledger.Mutex) []string {
+	return sliceutil.Map(mutexes, func(m ledger.Mutex) string { return m.Key.String() })
 }
 
 func unlessEmpty(value string) []string {

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/controllers/internal/backend"
 	"dblock.dev/dblock/controllers/internal/database"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/read"
@@ -31,6 +32,27 @@ func (r *Router) InUse(ctx context.Context, db database.Ref) bool {
 	dblocks, _ := r.Cluster.DBLocks(ctx, db.Namespace, read.ByDatabase, indexKey(db))
 	pods, _ := r.Cluster.Pods(ctx, db.Namespace, read.ByDatabase, indexKey(db))
 	return len(pods) > 0 || slices.ContainsFunc(dblocks, func(l v1alpha1.DBLock) bool { return !drained(&l) })
+}
+
+// BoundTo implements [database.Listener].
+func (r *Router) BoundTo(ctx context.Context, db database.Ref, address string) bool {
+	locks, _ := r.Cluster.DBLocks(ctx, db.Namespace, read.ByAddress, address)
+	return slices.ContainsFunc(locks, func(l v1alpha1.DBLock) bool { return l.Status.Binding.Secret == db.Secret })
+}
+
+func (r *Router) noteHeld(o object.Object) {
+	if stamp := object.StampOf(o); stamp != nil {
+		r.held.LoadOrStore(backend.RefOf(o.GetNamespace(), stamp.Database), nil)
+	}
+}
+
+// UseHeld starts connecting to each database that may have a hold, ahead of the passes that would.
+func (r *Router) UseHeld(ctx context.Context) {
+	for key := range r.held.Range {
+		if db := key.(database.Ref); r.InUse(ctx, db) {
+			r.Ledger.Use(db.Namespace, terms.Database(db.Secret))
+		}
+	}
 }
 
 // StateChanged implements [database.Listener]: it queues all that depends on the database.
@@ -59,6 +81,9 @@ func (r *Router) StateChanged(ctx context.Context, db database.Ref, state databa
 				r.Claim(object.RefTo(ledger.KindRequest, dblock), Normal)
 			} else if !dblock.IsRequest() && awaited[keyOf(dblock)] == first {
 				r.users(ctx, dblock)
+				if first && !terms.Bound(dblock, backend.LedgerOf(terms.Database(db.Secret), state)) {
+					r.Lock(keyOf(dblock), Urgent, 0)
+				}
 			}
 		}
 	}

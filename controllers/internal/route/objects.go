@@ -7,6 +7,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/claim"
@@ -23,8 +24,8 @@ func (r *Router) PodChanged(ctx context.Context, before, after *corev1.Pod) {
 	if before == nil && object.HasGate(after) {
 		r.arrive(after)
 	}
-	if after != nil && (before == nil || restamped(before, after)) && !object.Terminal(after) {
-		r.Holds.Suspect(object.StampOf(after))
+	if after != nil && object.HasFinalizer(after) {
+		r.noteHeld(after)
 	}
 	if before != nil && after != nil {
 		joined := object.PartOf(before) != object.PartOf(after)
@@ -70,11 +71,10 @@ func (r *Router) JobChanged(ctx context.Context, before, after *batchv1.Job) {
 // DBLockChanged takes a lock or a request before and after a change.
 func (r *Router) DBLockChanged(ctx context.Context, before, after *v1alpha1.DBLock) {
 	dblock := cmp.Or(after, before)
-	if before == nil || after == nil || before.Generation != after.Generation || drained(before) != drained(after) || object.AsksForRelease(after) {
-		r.Holds.LockChanged(dblock)
+	if before == nil || after == nil || before.Generation != after.Generation || drained(before) != drained(after) || rebound(before, after) || object.AsksForRelease(after) {
 		r.users(ctx, dblock)
 		r.Lock(keyOf(dblock), lockPriority(dblock), 0)
-	} else if object.AsksForPause(dblock) || object.AsksForHistory(dblock) || dblock.Status.Unreadable != "" {
+	} else if object.AsksForPause(dblock) || object.AsksForHistory(dblock) || object.AsksForRebind(dblock) || dblock.Status.Unreadable != "" {
 		r.Lock(keyOf(dblock), Urgent, 0)
 	}
 	if !dblock.IsRequest() {
@@ -88,9 +88,7 @@ func (r *Router) DBLockChanged(ctx context.Context, before, after *v1alpha1.DBLo
 	if before == nil {
 		r.Arrivals.Add(ref, doorOf(dblock), dblock)
 	}
-	if after != nil && (before == nil || before.Status.Phase != after.Status.Phase || restamped(before, after)) {
-		r.Holds.Suspect(heldStamp(after))
-	}
+	r.noteHeld(dblock)
 	r.Claim(ref, requestPriority(dblock))
 	// Its holder's pods keep their finalizers for as long as it is acquired.
 	if s := object.StampOf(dblock); s != nil && s.Workload != "" && (after == nil || dblock.Status.Phase != v1alpha1.PhaseAcquired) {
@@ -99,16 +97,9 @@ func (r *Router) DBLockChanged(ctx context.Context, before, after *v1alpha1.DBLo
 	}
 }
 
-func restamped(before, after object.Object) bool {
-	return before.GetAnnotations()[v1alpha1.AnnotationClaim] != after.GetAnnotations()[v1alpha1.AnnotationClaim]
-}
-
-// heldStamp returns the stamp of a request that has been acquired, or nil.
-func heldStamp(request *v1alpha1.DBLock) *object.Stamp {
-	if s := object.StampOf(request); s != nil && s.Claim.Ref == object.RefTo(ledger.KindRequest, request) && request.Status.Phase == v1alpha1.PhaseAcquired {
-		return s
-	}
-	return nil
+// rebound reports a change of status that may let a lock's waiters in, or keep them out.
+func rebound(before, after *v1alpha1.DBLock) bool {
+	return !equality.Semantic.DeepEqual(before.Status.Binding, after.Status.Binding) || terms.Changing(before) != terms.Changing(after)
 }
 
 func (r *Router) arrive(pod *corev1.Pod) {

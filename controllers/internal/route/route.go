@@ -4,6 +4,7 @@ package route
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -37,6 +38,9 @@ type Router struct {
 	Lock  func(key types.NamespacedName, priority Priority, after time.Duration)
 	// Wrote reports whether a version of an object is the controller's own write.
 	Wrote func(object.Object) bool
+
+	// held has the database.Ref of each stamp that has been seen.
+	held sync.Map
 }
 
 // Wake puts a claim ahead of routine work, because a handoff may be waiting on it.
@@ -62,7 +66,12 @@ func requestPriority(request *v1alpha1.DBLock) Priority {
 
 // lockPriority is that of a write of the status of a DBLock, which may be nil.
 func lockPriority(l *v1alpha1.DBLock) Priority {
-	if l != nil && (object.AsksForRelease(l) || object.AsksForPause(l) || object.AsksForHistory(l) || !l.IsRequest() && l.Status.ObservedGeneration != l.Generation) {
+	if l == nil {
+		return Normal
+	}
+	asked := object.AsksForRelease(l) || object.AsksForPause(l) || object.AsksForHistory(l)
+	changed := !l.IsRequest() && l.Status.ObservedGeneration != l.Generation || l.Status.Binding != nil && l.Status.Binding.Next != nil
+	if asked || changed {
 		return Urgent
 	}
 	return Normal

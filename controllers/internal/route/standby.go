@@ -137,7 +137,6 @@ func (s *Standby) Tidy(ctx context.Context) {
 			}
 		})
 	}
-	s.Router.Review(ctx)
 }
 
 // tidyClaim leaves a claim as the news of a fresh start would.
@@ -159,20 +158,15 @@ func (s *Standby) tidyClaim(ctx context.Context, ref ledger.Ref) {
 	if err != nil {
 		return
 	}
-	priority, holds, waits := Normal, false, false
+	priority, waits := Normal, false
 	if request, ok := own.(*v1alpha1.DBLock); ok {
-		priority, holds, waits = requestPriority(request), heldStamp(request) != nil, !request.Status.Phase.Final()
+		priority, waits = requestPriority(request), !request.Status.Phase.Final()
 	} else if len(pods) > 0 {
 		priority = Background
 	}
 	for i := range pods {
 		priority = max(priority, priorityOf(&pods[i]))
-		if !object.Terminal(&pods[i]) {
-			holds, waits = holds || object.StampOf(&pods[i]) != nil, waits || object.HasGate(&pods[i])
-		}
-	}
-	if !holds {
-		r.Holds.Acquit(ref)
+		waits = waits || !object.Terminal(&pods[i]) && object.HasGate(&pods[i])
 	}
 	if !waits {
 		r.Arrivals.Leave(ref)

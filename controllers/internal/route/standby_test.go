@@ -63,7 +63,7 @@ func TestAStandbyKeepsTheWorkOfAFreshStartAndNoMore(t *testing.T) {
 			func(types.NamespacedName, Priority, time.Duration) {})
 		cache := &podCache{pods: map[string]*corev1.Pod{}}
 		s.Router = &Router{Runner: &claim.Runner{Cluster: cache, Ledger: cache}, Claim: s.Claim, Lock: s.Lock}
-		s.Router.Arrivals, s.Router.Holds = claim.NewArrivals(s.Router.Wake), claim.NewHolds(s.Router.Wake)
+		s.Router.Arrivals = claim.NewArrivals(s.Router.Wake)
 		for _, after := range test.versions {
 			before := cache.pods["a"]
 			if cache.pods["a"] = after; after == nil {
@@ -74,7 +74,7 @@ func TestAStandbyKeepsTheWorkOfAFreshStartAndNoMore(t *testing.T) {
 		if s.Tidy(t.Context()); len(queued) > 0 {
 			t.Errorf("%s: %v was queued before the replica led", name, queued)
 		}
-		s.Router.UseHeld()
+		s.Router.UseHeld(t.Context())
 		if s.Lead(false); !maps.Equal(queued, test.want) || (cache.used > 0) != test.holds {
 			t.Errorf("%s: %v was queued for %d databases with holds, want %v", name, queued, cache.used, test.want)
 		}

@@ -34,11 +34,6 @@ func (allowed Tenancy) check(claim ledger.Claim, db Database) *cause.Cause {
 	return nil
 }
 
-// Wide reports whether a claim has a mutex that is Global or has a raw key.
-func Wide(claim ledger.Claim) bool {
-	return slices.ContainsFunc(claim.Mutexes, func(mutex ledger.Mutex) bool { return wide(claim.Namespace, mutex) })
-}
-
 func wide(namespace string, mutex ledger.Mutex) bool {
 	return mutex.Key != pglock.NamedKey(namespace, mutex.Name)
 }

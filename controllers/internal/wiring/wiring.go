@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dblock.dev/dblock/controllers/internal/backend"
+	"dblock.dev/dblock/controllers/internal/binding"
 	"dblock.dev/dblock/controllers/internal/claim"
 	"dblock.dev/dblock/controllers/internal/database"
 	"dblock.dev/dblock/controllers/internal/kube"
@@ -62,9 +63,10 @@ func New(p Parts) (c Controller) {
 	c.Databases = database.NewRegistry(p.Databases)
 	c.Named = named.New(named.Options{Secrets: p.Live, RefuseLocalHosts: p.Databases.RefuseLocalHosts, Listener: c.Router, Log: log})
 	ledgers := backend.Ledgers{Databases: c.Databases, Named: c.Named, MaxClaims: member.MaxClaims}
-	c.Runner.Ledger, c.Runner.Arrivals, c.Runner.Holds = ledgers, claim.NewArrivals(c.Router.Wake), claim.NewHolds(c.Router.Wake)
+	c.Runner.Ledger, c.Runner.Arrivals = ledgers, claim.NewArrivals(c.Router.Wake)
+	binder := binding.New(binding.Options{Cluster: c.Cluster, Databases: c.Databases, Tenancy: p.Tenancy, ClusterUID: member.Cluster, Serves: c.Runner.Serves})
 	c.Statuses = lockstatus.New(lockstatus.Options{
-		Cluster: c.Cluster, Ledgers: ledgers, ClusterUID: member.Cluster, Tenancy: p.Tenancy, Log: log,
+		Cluster: c.Cluster, Ledgers: ledgers, Binder: binder, ClusterUID: member.Cluster, Tenancy: p.Tenancy, Log: log,
 	})
 	return c
 }

@@ -13,7 +13,6 @@ type Op string
 // The kinds.
 const (
 	OpAcquire  Op = "acquire"
-	OpEnqueue  Op = "enqueue"
 	OpRelease  Op = "release"
 	OpAside    Op = "aside"
 	OpAdmit    Op = "admit"
@@ -24,7 +23,7 @@ const (
 	OpAnnounce Op = "announce"
 )
 
-func (o Op) asks() bool   { return o == OpAcquire || o == OpEnqueue }
+func (o Op) asks() bool   { return o == OpAcquire }
 func (o Op) leaves() bool { return o == OpRelease || o == OpAside }
 
 // Request is a call as dblock.batch reads it.

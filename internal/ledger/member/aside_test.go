@@ -18,7 +18,7 @@ func (c *cluster) stepAside(claim ledger.Claim, withLock bool, want ledger.Verdi
 
 func (c *cluster) enqueue(claim ledger.Claim, want ledger.Verdict) {
 	c.t.Helper()
-	if got, err := c.Enqueue(c.t.Context(), claim); err != nil || got != want {
+	if got, err := c.Approach(c.t.Context(), claim, ""); err != nil || got != want {
 		c.t.Fatalf("Enqueue(%s) = %s, %v; want %s", claim.Name, got, err, want)
 	}
 }

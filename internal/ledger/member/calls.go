@@ -16,12 +16,6 @@ func (m *Member) Acquire(ctx context.Context, claim ledger.Claim, pods []ledger.
 	return m.ask(ctx, claim, batch.Request{Op: batch.OpAcquire, Pods: pods})
 }
 
-// Enqueue is [Member.Acquire] that never grants, and takes no advisory lock. Where
-// the claim would be next, the verdict is [ledger.Next].
-func (m *Member) Enqueue(ctx context.Context, claim ledger.Claim) (ledger.Verdict, error) {
-	return m.ask(ctx, claim, batch.Request{Op: batch.OpEnqueue})
-}
-
 // Approach is [Member.Acquire] for a claim that lacks a MySQL lock, which is the caller's to take. Where it would
 // be granted, the verdict is [ledger.Next], and its row names blocker. That is "", or begins with "connection ".
 func (m *Member) Approach(ctx context.Context, claim ledger.Claim, blocker string) (ledger.Verdict, error) {
@@ -84,7 +78,7 @@ func (m *Member) Release(ctx context.Context, ref ledger.Ref, succeeded bool, ou
 }
 
 // StepAside takes a claim out of everybody's way, and keeps its place for its next
-// [Member.Acquire] or [Member.Enqueue]. For a hold, the caller must know that its
+// [Member.Acquire]. For a hold, the caller must know that its
 // work never started and no longer can: the token ends, and the claim waits again.
 //
 // withLock says that the cause is the claim's lock's. The first claim to ask

@@ -33,6 +33,8 @@ type Health struct {
 	Rejoining []int32
 	// Members counts all that the ledger lists, connected or not.
 	Members int
+	// Peers are those of other clusters.
+	Peers []ledger.Peer
 	// ReadOnly: the server takes no writes, so nothing can be granted or released.
 	ReadOnly bool `json:"read_only"`
 }
@@ -113,7 +115,7 @@ func (m *Member) tick(sweep bool) error {
 	before := m.health.Swap(&news.Health)
 	reordered := before.Recovering != news.Recovering || !slices.Equal(before.Present, news.Present) ||
 		!slices.Equal(before.Rejoining, news.Rejoining)
-	if reordered || before.Room != news.Room {
+	if reordered || before.Room != news.Room || !slices.Equal(before.Peers, news.Peers) {
 		m.changed(ledger.Change{})
 	}
 	if reordered && !sweep {

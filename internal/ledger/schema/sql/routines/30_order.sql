@@ -83,20 +83,21 @@ begin
     return true;
 end $$;
 
--- A holder in any cluster came through the same lock, for the same id, and has a
--- mutex of the same name under another key: the lock was edited under it.
+-- A holder in any cluster came through the same lock, for the same id, and has other keys:
+-- the clusters' copies of the lock differ, as while an edit is rolled out.
 create or replace function dblock.rekeyed(asked jsonb) returns boolean
 language plpgsql stable as $$
+declare
+    its_lock text := (asked ->> 'namespace') || '/' || (asked ->> 'lock');
+    keys jsonb := jsonb_path_query_array(asked, '$.mutexes[*].key');
 begin
     return exists (
-        select from dblock.claims h
-        where h.lock = (asked ->> 'namespace') || '/' || (asked ->> 'lock') and coalesce(h.claim ->> 'id', '') = coalesce(asked ->> 'id', '')
-            and h.state in ('held', 'revoked')
-            and case when h.claim -> 'mutexes' <> asked -> 'mutexes' then exists (
-                select from dblock.wants was join dblock.wants_of(asked) now on now.name = was.name
-                where was.seq = h.seq and was.key not like 'once:%' and now.key not like 'once:%'
-                    and not (was.shared and now.shared and was.cap is null and now.cap is null)
-                    and not exists (select from dblock.wants same where same.seq = h.seq and same.key = now.key collate "C")) end);
+        select from (
+            select claim from dblock.claims
+            where lock = its_lock and coalesce(claim ->> 'id', '') in (asked ->> 'id', '') and state in ('held', 'revoked') and asked ? 'id'
+            union all select claim from dblock.claims where lock = its_lock and state in ('held', 'revoked') and not asked ? 'id') h
+        where case when h.claim -> 'mutexes' <> asked -> 'mutexes' then
+            not (jsonb_path_query_array(h.claim, '$.mutexes[*].key') @> keys and jsonb_path_query_array(h.claim, '$.mutexes[*].key') <@ keys) end);
 end $$;
 
 -- The first waiters of one key that may be able to run. It leaves out those that wait

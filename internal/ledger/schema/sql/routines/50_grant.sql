@@ -77,7 +77,7 @@ begin
     c := dblock.enqueue(me, asked);
     if c.state <> 'waiting' then
         raise 'the claim was granted already';
-    elsif exists (select from dblock.pauses where lock = its_lock) then
+    elsif dblock.closed(its_lock) then
         perform dblock.park(array[c.seq], asked);
     end if;
     return c.seq;

@@ -15,19 +15,19 @@ begin
         its_seq := coalesce((select seq from dblock.claims where member = me and ref = dblock.ref_of(asked)), its_seq);
     end if;
     case request ->> 'op'
-    when 'acquire', 'enqueue' then
+    when 'acquire' then
         its_seq := dblock.ask(me, asked);
         if asked ? 'newest' then
             its_seq := dblock.supersede(me, its_seq);
         end if;
         verdict := dblock.judge(its_seq, asked, present);
-        if verdict = 'Waiting' and request ->> 'op' = 'acquire' and asked ? 'newest' then
+        if verdict = 'Waiting' and asked ? 'newest' then
             perform dblock.replace_holder(its_seq, present);
         end if;
         if verdict = 'Next' and request ? 'lacking' then
             perform dblock.name_blocker(its_seq, asked, request ->> 'blocker');
             return dblock.reply(verdict, its_seq);
-        elsif verdict = 'Next' and request ->> 'op' = 'acquire' then
+        elsif verdict = 'Next' then
             if jsonb_array_length(asked -> 'mutexes') <= share is not false then
                 return jsonb_build_object('verdict', 'Locking', 'seq', its_seq);
             end if;

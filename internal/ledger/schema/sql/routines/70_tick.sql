@@ -97,6 +97,7 @@ begin
         'present', present,
         'rejoining', dblock.rejoining(me, present),
         'members', (select count(*) from dblock.members),
+        'peers', dblock.peers(me, present),
         'read_only', current_setting('transaction_read_only')::boolean,
         'sql_waiters', case when sweep and (select held from dblock.ledger) > 0 then dblock.sql_waiters(me) end,
         'census', case when sweep then (

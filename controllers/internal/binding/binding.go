@@ -1,0 +1,206 @@
+// Package binding keeps the rule that a lock has one binding: its keys and its ledger, in
+// status.binding. That changes only while nobody holds the old one, in three steps:
+//
+//  1. Announce the change in status, and wait a moment. Grants that were under way land, other locks and
+//     Secrets that were changed with it are noticed, and an install that still uses the old ledger refuses.
+//  2. Leave the old ledger, if it is another: close it for this lock, and wait for its holders.
+//     If it is out of reach, wait until the other clusters that used it have come to the new one.
+//  3. Leave the old keys, if they are others: wait for their holders.
+package binding
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/lru"
+
+	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/controllers/internal/backend"
+	"dblock.dev/dblock/controllers/internal/cause"
+	"dblock.dev/dblock/controllers/internal/database"
+	"dblock.dev/dblock/controllers/internal/read"
+	"dblock.dev/dblock/controllers/internal/terms"
+	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/timing"
+)
+
+const (
+	// askAgain is how long a change that was refused waits to be announced anew, in case the other install has gone.
+	askAgain = 30 * time.Second
+	// remembered is how many locks' bindings are kept in memory.
+	remembered = 50_000
+)
+
+// Options are what a Binder works with.
+type Options struct {
+	Cluster   read.Reader
+	Databases *database.Registry
+	Tenancy   terms.Tenancy
+	// ClusterUID is this cluster's, and Serves says which of its namespaces can be seen.
+	ClusterUID string
+	Serves     func(namespace string) bool
+}
+
+// Binder works out locks' bindings. Its caller writes them.
+type Binder struct {
+	Options
+	// last has the binding that each lock was last given, which outlasts the lock's deletion.
+	last *lru.Cache
+}
+
+// New returns a Binder.
+func New(options Options) *Binder { return &Binder{Options: options, last: lru.New(remembered)} }
+
+// Step is how a lock's binding stands.
+type Step struct {
+	// Binding is for its status.
+	Binding *v1alpha1.Binding
+	// Foreign: the lock may be another install's, so nothing but its binding may be written.
+	Foreign bool
+	// Wait is why a change has yet to take effect, or nil.
+	Wait *cause.Cause
+	// Leaving: the lock's holders are on another ledger. Holders are those that are known to be in the way.
+	Leaving bool
+	Holders []ledger.Entry
+}
+
+// Step takes a lock's binding as far as it can go now. state is that of the database which its spec names.
+func (b *Binder) Step(ctx context.Context, lock *v1alpha1.DBLock, state database.State) (Step, error) {
+	key := types.NamespacedName{Namespace: lock.Namespace, Name: lock.Name}
+	known, _ := b.last.Get(key)
+	last, _ := known.(*v1alpha1.Binding)
+	step, err := b.step(ctx, lock, state, last)
+	if err == nil && step.Binding != nil {
+		b.last.Add(key, step.Binding)
+	}
+	return step, err
+}
+
+func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database.State, last *v1alpha1.Binding) (Step, error) {
+	now, here := b.Cluster.Now(), backend.LedgerOf(terms.DatabaseOf(lock), state)
+	bound := lock.Status.Binding.DeepCopy()
+	ours := bound != nil && announcedIn(last, bound.Next)
+	if bound != nil && !ours && contested(bound, here) {
+		bound.Next = refuse(bound.Next, now)
+	}
+	if state.Member == nil || state.Problem != nil && !state.Failing {
+		return Step{Binding: bound}, nil
+	}
+	if bound == nil {
+		foreign, err := read.Foreign(ctx, b.Cluster, lock.Namespace, nil, here)
+		if foreign || err != nil || !b.usable(lock) {
+			return Step{Foreign: foreign}, err
+		}
+		if bound, err = b.first(ctx, lock, last, here); err != nil {
+			return Step{}, err
+		}
+	}
+
+	c := change{Binder: b, lock: lock, bound: bound, here: here, session: state.Member}
+	if c.oldSession() == state.Member {
+		// The session has taken on another address for the same database.
+		bound.Database = here.Address
+	}
+	if terms.LedgerOf(bound) == here && !c.rekeyed() {
+		if bound.Next != nil && bound.Next.Refused == nil {
+			bound.Next = nil
+		}
+		return c.settle(), nil
+	}
+	bound.Next = announce(bound.Next, ours, here, now)
+	announced := *lock
+	announced.Status.Binding = bound
+	if terms.Foreign(&announced, here, now) {
+		return Step{Binding: bound, Foreign: true}, nil
+	}
+	return c.takeEffect(ctx, here.Is(bound.Next) && now.Sub(bound.Next.Since.Time) >= timing.Rebind)
+}
+
+// usable reports whether a lock's spec gives keys that its namespace may lock.
+func (b *Binder) usable(lock *v1alpha1.DBLock) bool {
+	bad := terms.Check(lock, b.Tenancy)
+	return bad == nil || bad.Is(v1alpha1.ReasonDraining)
+}
+
+// first returns the binding that a new DBLock starts from. One that was made again goes on
+// from its predecessor, as this controller remembers that or as a holder's stamp shows it.
+func (b *Binder) first(ctx context.Context, lock *v1alpha1.DBLock, last *v1alpha1.Binding, here terms.Ledger) (*v1alpha1.Binding, error) {
+	if last != nil {
+		bound := last.DeepCopy()
+		bound.Next = nil
+		return bound, nil
+	}
+	stamps, err := b.stamps(ctx, lock.Namespace, read.ByLock, lock.Name)
+	for _, stamp := range stamps {
+		if stamp.Claim.Lock == lock.Name && stamp.Database != here.Database {
+			here = terms.Ledger{Database: stamp.Database, ID: stamp.Ledger, Address: stamp.Address}
+			break
+		}
+	}
+	return &v1alpha1.Binding{Ledger: here.ID, Database: here.Address, Secret: string(here.Database), Mutexes: terms.BoundMutexes(lock)}, err
+}
+
+// announcedIn reports whether an announcement that stands is the one in a binding. Either may be nil.
+func announcedIn(b *v1alpha1.Binding, next *v1alpha1.NextBinding) bool {
+	return b != nil && b.Next != nil && next != nil && next.Refused == nil && b.Next.Since.Equal(&next.Since)
+}
+
+// contested reports whether a move has been announced from the ledger that this controller
+// uses. here has no ID while its database is down.
+func contested(bound *v1alpha1.Binding, here terms.Ledger) bool {
+	next := bound.Next
+	if next == nil {
+		return false
+	}
+	if here.ID == "" {
+		here.ID = bound.Ledger
+		if next.Database == here.Address {
+			return false
+		}
+	}
+	return terms.LedgerOf(bound) == here && !here.Is(next)
+}
+
+// refuse answers an announcement, and drops it once it is no longer being repeated.
+func refuse(next *v1alpha1.NextBinding, now time.Time) *v1alpha1.NextBinding {
+	if now.Sub(next.Since.Time) > 4*askAgain {
+		return nil
+	}
+	next.Refused = &next.Since
+	return next
+}
+
+// announce returns next, which may be nil, or a new announcement if one is due. Another
+// controller's stands for a while, or the two would overwrite each other without end.
+func announce(next *v1alpha1.NextBinding, ours bool, here terms.Ledger, now time.Time) *v1alpha1.NextBinding {
+	since := metav1.NewMicroTime(now.Truncate(time.Microsecond))
+	old := next == nil || now.Sub(next.Since.Time).Abs() > askAgain
+	switch {
+	case !here.Is(next) && (old || ours || terms.Refused(next)):
+		return &v1alpha1.NextBinding{Ledger: here.ID, Database: here.Address, Since: since}
+	case here.Is(next) && old && (terms.Refused(next) || now.Before(next.Since.Time)):
+		next.Since = since
+	}
+	return next
+}
+
+// peersOf returns those of a ledger's peers that could hold a lock's keys.
+func peersOf(lock *v1alpha1.DBLock, all []ledger.Peer) (peers []v1alpha1.Peer) {
+	wide := slices.ContainsFunc(lock.Spec.Mutexes, func(m v1alpha1.Mutex) bool { return m.Key != "" || m.Scope == v1alpha1.ScopeGlobal })
+	for _, peer := range all {
+		if ref := database.ParseRef(peer.Reference); wide || ref.Own() || ref.Namespace == lock.Namespace {
+			peers = append(peers, v1alpha1.Peer{Cluster: cause.Line(peer.Cluster), Name: cause.Line(peer.ClusterName), Reference: cause.Line(peer.Reference)})
+		}
+	}
+	return peers
+}
+
+// Overridden reports whether an operator has said that a lock need not wait for the other users of a binding's ledger.
+func Overridden(lock *v1alpha1.DBLock, bound *v1alpha1.Binding) bool {
+	asked, ok := lock.Annotations[v1alpha1.AnnotationRebind]
+	return ok && bound != nil && strings.EqualFold(strings.TrimSpace(asked), bound.Ledger)
+}

@@ -1,0 +1,182 @@
+package binding
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/controllers/internal/backend"
+	"dblock.dev/dblock/controllers/internal/cause"
+	"dblock.dev/dblock/controllers/internal/database"
+	"dblock.dev/dblock/controllers/internal/terms"
+	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/ledger/member"
+)
+
+// change takes a lock from the binding that it has to the one that its spec and its Secret give.
+type change struct {
+	*Binder
+	lock  *v1alpha1.DBLock
+	bound *v1alpha1.Binding
+	// here is the ledger that it is to have, and session is on that.
+	here    terms.Ledger
+	session *member.Member
+}
+
+func (c change) rekeyed() bool { return c.usable(c.lock) && terms.Rekeyed(c.lock, c.bound) }
+
+func (c change) oldDatabase() database.Ref {
+	return backend.RefOf(c.lock.Namespace, terms.Database(c.bound.Secret))
+}
+
+// oldSession returns nil if the binding's ledger is out of reach.
+func (c change) oldSession() *member.Member {
+	return c.Databases.SessionOn(c.oldDatabase(), c.bound.Ledger, c.bound.Database)
+}
+
+// settle binds the lock as it is now.
+func (c change) settle() Step {
+	c.bound.Ledger, c.bound.Database, c.bound.Secret = c.here.ID, c.here.Address, string(c.here.Database)
+	if c.usable(c.lock) {
+		c.bound.Mutexes, c.bound.Peers = terms.BoundMutexes(c.lock), peersOf(c.lock, c.session.Health().Peers)
+	}
+	return Step{Binding: c.bound}
+}
+
+// takeEffect settles the change, or says what it waits for. due is false while the announcement is new.
+func (c change) takeEffect(ctx context.Context, due bool) (step Step, err error) {
+	leaving, overridden := terms.LedgerOf(c.bound) != c.here, Overridden(c.lock, c.bound)
+	if leaving {
+		step, err = c.leaveLedger(ctx, due)
+	}
+	if err == nil && step.Wait == nil && c.rekeyed() {
+		step, err = c.leaveKeys(ctx)
+	}
+	switch {
+	case err != nil:
+		return Step{}, err
+	case due && (step.Wait == nil || overridden):
+		c.bound.Next = nil
+		return c.settle(), nil
+	case step.Wait == nil:
+		step.Wait = cause.New(v1alpha1.ReasonLockChanged, "its new keys or database take effect in a few seconds")
+	}
+	step.Binding, step.Leaving = c.bound, leaving
+	return step, nil
+}
+
+// leaveLedger waits for the old ledger's holders, but for those that the new one has too.
+func (c change) leaveLedger(ctx context.Context, due bool) (Step, error) {
+	c.Databases.Use(c.oldDatabase())
+	holders, reached := c.close(ctx, due)
+	absent := c.absentPeers()
+	var err error
+	if !reached {
+		if holders, err = c.stampedHolders(ctx); err != nil {
+			return Step{}, err
+		}
+	}
+	moved, err := c.holdersOn(ctx, c.session)
+	holders = slices.DeleteFunc(holders, func(h ledger.Entry) bool {
+		// Clusters that have all come here have brought their holds, and may have left rows behind.
+		leftBehind := h.Cluster != c.ClusterUID && len(absent) == 0 && len(c.bound.Peers) > 0
+		return leftBehind || !c.inTheWay(h.Claim, nil) ||
+			slices.ContainsFunc(moved, func(m ledger.Entry) bool { return m.Cluster == h.Cluster && m.Claim.Ref == h.Claim.Ref })
+	})
+	if len(holders) > 0 {
+		return c.waitFor(holders, "database "+c.bound.Database), err
+	}
+	unseen := slices.Concat(absent, c.unservedHolders())
+	if reached || len(unseen) == 0 {
+		return Step{}, err
+	}
+	return Step{Wait: cause.New(v1alpha1.ReasonLockChanged, "it is moving from database %s, which is out of reach, and where %s may hold it: "+
+		"move every cluster to the new database; or, if you are sure that nobody holds it there or will, run: %s",
+		c.bound.Database, strings.Join(unseen, ", "), HowToOverride(c.lock, c.bound))}, err
+}
+
+// close closes the old ledger for the lock, once that is due, and then reads its holders. One that
+// refuses either, as when it has been made read-only, counts as out of reach.
+func (c change) close(ctx context.Context, due bool) (holders []ledger.Entry, reached bool) {
+	old := c.oldSession()
+	if old == nil || due && old.MoveOut(ctx, c.lock.Namespace, c.lock.Name, c.here.Address) != nil {
+		return nil, false
+	}
+	holders, err := c.holdersOn(ctx, old)
+	return holders, err == nil
+}
+
+// absentPeers names the old ledger's peers that have yet to put their holds into the new one.
+func (c change) absentPeers() (names []string) {
+	for _, peer := range c.bound.Peers {
+		arrived := slices.ContainsFunc(c.session.Health().Peers, func(p ledger.Peer) bool {
+			return p.Arrived && p.Cluster == peer.Cluster && p.Reference == peer.Reference
+		})
+		if !arrived {
+			names = append(names, "cluster "+peer.Name)
+		}
+	}
+	return slices.Compact(names)
+}
+
+// unservedHolders names those that the lock last showed, and whose pods can't be seen.
+func (c change) unservedHolders() (names []string) {
+	for _, holder := range c.lock.Status.Holders {
+		if holder.Cluster == "" && holder.Namespace != "" && !c.Serves(holder.Namespace) {
+			names = append(names, holder.String())
+		}
+	}
+	return names
+}
+
+// leaveKeys waits for the holders that the ledger would no longer keep apart from the lock's newcomers.
+func (c change) leaveKeys(ctx context.Context) (Step, error) {
+	holders, err := c.holdersOn(ctx, c.session)
+	holders = slices.DeleteFunc(holders, func(h ledger.Entry) bool {
+		return !c.inTheWay(h.Claim, terms.Mutexes(c.lock, h.Claim.ID))
+	})
+	if len(holders) == 0 {
+		return Step{}, err
+	}
+	return c.waitFor(holders, "its old keys"), err
+}
+
+// inTheWay reports whether a holder has the old binding. kept are mutexes that the new one has too.
+func (c change) inTheWay(holder ledger.Claim, kept []ledger.Mutex) bool {
+	if c.cameThrough(holder) {
+		return !terms.SameKeys(holder.Mutexes, kept)
+	}
+	old := terms.Mutexes(terms.AsBound(c.lock, c.bound), holder.ID)
+	return terms.Compete(holder.Mutexes, terms.Without(old, kept))
+}
+
+func (c change) cameThrough(holder ledger.Claim) bool {
+	return holder.Namespace == c.lock.Namespace && holder.Lock == c.lock.Name
+}
+
+func (c change) holdersOn(ctx context.Context, session *member.Member) ([]ledger.Entry, error) {
+	old := terms.AsBound(c.lock, c.bound)
+	return session.Holders(ctx, c.lock.Namespace, c.lock.Name, terms.FixedKeys(old), old.MutexesNeedID())
+}
+
+func (c change) waitFor(holders []ledger.Entry, where string) Step {
+	first := holders[0]
+	name := v1alpha1.Contender{Name: first.Claim.Holder}
+	if first.Cluster != c.ClusterUID {
+		name.Cluster = first.ClusterName
+	}
+	if name.Cluster != "" || first.Claim.Namespace != c.lock.Namespace {
+		name.Namespace = first.Claim.Namespace
+	}
+	wait := cause.New(v1alpha1.ReasonLockChanged, "it has been changed, and grants nothing while %s holds on %s", name, where)
+	if !slices.ContainsFunc(holders, func(h ledger.Entry) bool { return c.cameThrough(h.Claim) && h.AbsentSince.IsZero() }) {
+		wait = cause.New(wait.Reason, "%s; if the two may run together, run: %s", wait.Message, HowToOverride(c.lock, c.bound))
+	}
+	return Step{Wait: wait, Holders: holders}
+}
+
+// HowToOverride is the command that makes [Overridden] true.
+func HowToOverride(lock *v1alpha1.DBLock, bound *v1alpha1.Binding) string {
+	return "kubectl annotate --overwrite dblock " + lock.Name + " -n " + lock.Namespace + " " + v1alpha1.AnnotationRebind + "=" + database.PlainOr(bound.Ledger, "LEDGER")
+}

@@ -1,0 +1,55 @@
+package binding
+
+import (
+	"cmp"
+	"context"
+
+	"dblock.dev/dblock/controllers/internal/object"
+	"dblock.dev/dblock/controllers/internal/read"
+	"dblock.dev/dblock/controllers/internal/terms"
+	"dblock.dev/dblock/internal/ledger"
+)
+
+// stampedHolders returns this cluster's holders on the old ledger, as their stamps show them.
+func (c change) stampedHolders(ctx context.Context) (holders []ledger.Entry, _ error) {
+	old := terms.AsBound(c.lock, c.bound)
+	var values []string
+	for _, key := range terms.FixedKeys(old) {
+		values = append(values, key.String())
+	}
+	if old.MutexesNeedID() {
+		values = append(values, read.HasID)
+	}
+	stamps, err := c.stamps(ctx, c.lock.Namespace, read.ByLock, c.lock.Name)
+	for _, value := range values {
+		more, failure := c.stamps(ctx, "", read.ByHeldKey, value)
+		stamps, err = append(stamps, more...), cmp.Or(err, failure)
+	}
+	seen := map[ledger.Ref]bool{}
+	for _, stamp := range stamps {
+		there := stamp.Address == c.bound.Database || stamp.Ledger == c.bound.Ledger && stamp.Ledger != ""
+		if there && !seen[stamp.Claim.Ref] && c.Tenancy.Allows(stamp.Claim, stamp.Database) {
+			seen[stamp.Claim.Ref] = true
+			holders = append(holders, ledger.Entry{Cluster: c.ClusterUID, Row: ledger.Row{Claim: stamp.Claim, State: ledger.StateHeld, Token: stamp.Token}})
+		}
+	}
+	return holders, err
+}
+
+// stamps returns those of the pods and requests in an index that may be at work.
+func (b *Binder) stamps(ctx context.Context, namespace string, by read.Index, value string) (stamps []*object.Stamp, _ error) {
+	pods, podsErr := b.Cluster.Pods(ctx, namespace, by, value)
+	requests, requestsErr := b.Cluster.DBLocks(ctx, namespace, by, value)
+	add := func(stamp *object.Stamp) {
+		if stamp != nil {
+			stamps = append(stamps, stamp)
+		}
+	}
+	for i := range pods {
+		add(read.PodAtWork(&pods[i]))
+	}
+	for i := range requests {
+		add(read.RequestAtWork(&requests[i]))
+	}
+	return stamps, cmp.Or(podsErr, requestsErr)
+}

@@ -1,0 +1,70 @@
+package claim
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/controllers/internal/backend"
+	"dblock.dev/dblock/controllers/internal/cause"
+	"dblock.dev/dblock/controllers/internal/read"
+	"dblock.dev/dblock/controllers/internal/terms"
+)
+
+// errForeign ends a pass over a claim that may be another install's to look after.
+var errForeign = errors.New("its lock is bound to another ledger")
+
+// observeBinding adds what the binding of a claim's lock, which may be nil, means for it.
+func (r *Runner) observeBinding(ctx context.Context, o *observation, lock *v1alpha1.DBLock) error {
+	if o.place.Member == nil || o.place.Problem != nil {
+		return nil
+	}
+	on := terms.Ledger{Database: o.place.Database, ID: o.place.LedgerID, Address: o.place.Address}
+	foreign, err := read.Foreign(ctx, r.Cluster, o.place.Ref.Namespace, lock, on)
+	switch {
+	case err != nil:
+	case foreign:
+		err = errForeign
+	case o.queues:
+		o.snapshot.Unbound, err = r.unbound(ctx, lock, on)
+	}
+	return err
+}
+
+// unbound says why nobody may start through a lock on a ledger, or returns nil. A request with
+// mutexes of its own is its own lock, and has no binding.
+func (r *Runner) unbound(ctx context.Context, lock *v1alpha1.DBLock, on terms.Ledger) (*cause.Cause, error) {
+	switch {
+	case lock.IsRequest():
+	case lock.Status.Binding == nil:
+		return cause.New(v1alpha1.ReasonWaiting, "waiting for the controller to write status.binding of DBLock %s: if this lasts, upgrade the CRD", lock.Name), nil
+	case !terms.Bound(lock, on):
+		return cause.LockChanged(lock, lock.Namespace), nil
+	}
+	// The ledger can't know that another lock's holders are to have these keys too.
+	for _, mutex := range terms.Mutexes(lock, terms.AnyID) {
+		others, err := r.Cluster.DBLocks(ctx, "", read.ByGainedKey, mutex.Key.String())
+		if err != nil {
+			return nil, err
+		}
+		i := slices.IndexFunc(others, func(other v1alpha1.DBLock) bool {
+			return other.UID != lock.UID && r.comesTo(&other, lock.Namespace, on)
+		})
+		if i >= 0 {
+			return cause.LockChanged(&others[i], lock.Namespace), nil
+		}
+	}
+	return nil, nil
+}
+
+// comesTo reports whether a lock that has been changed is on its way to a namespace's ledger.
+func (r *Runner) comesTo(changed *v1alpha1.DBLock, namespace string, on terms.Ledger) bool {
+	if bad := terms.Check(changed, r.Tenancy); bad != nil && !bad.Is(v1alpha1.ReasonDraining) {
+		return false
+	}
+	if next := changed.Status.Binding.Next; next != nil {
+		return on.Is(next)
+	}
+	return backend.RefOf(changed.Namespace, terms.DatabaseOf(changed)) == backend.RefOf(namespace, on.Database)
+}

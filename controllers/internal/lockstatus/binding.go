@@ -1,0 +1,91 @@
+package lockstatus
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/controllers/internal/binding"
+	"dblock.dev/dblock/controllers/internal/cause"
+	"dblock.dev/dblock/controllers/internal/decide"
+	"dblock.dev/dblock/controllers/internal/effect"
+	"dblock.dev/dblock/controllers/internal/terms"
+	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/ledger/member"
+)
+
+// rebindEvery is how often a lock whose binding is changing looks at the old one's holders.
+const rebindEvery = time.Second
+
+func (r *Reconciler) bind(ctx context.Context, lock *v1alpha1.DBLock) (binding.Step, error) {
+	if lock.IsRequest() || lock.Status.Unreadable != "" {
+		return binding.Step{Binding: lock.Status.Binding}, nil
+	}
+	return r.Binder.Step(ctx, lock, r.connect(lock.Namespace, terms.DatabaseOf(lock)))
+}
+
+// urgent reports a new binding, on which a grant or another controller may be waiting.
+func urgent(lock *v1alpha1.DBLock, step binding.Step) bool {
+	return !equality.Semantic.DeepEqual(lock.Status.Binding, step.Binding)
+}
+
+// announce writes the binding alone, since another install may be writing the rest of the status.
+func (r *Reconciler) announce(ctx context.Context, lock *v1alpha1.DBLock, announced *v1alpha1.Binding) error {
+	if equality.Semantic.DeepEqual(lock.Status.Binding, announced) {
+		return nil
+	}
+	change := effect.Edit("announce", lock, func(lock *v1alpha1.DBLock) { lock.Status.Binding = announced })
+	_, err := r.Cluster.SetStatus(ctx, effect.Status(change), lock.ResourceVersion)
+	if err == nil && announced.Next.Refused != nil {
+		r.Log.Info("Leaving a lock to another install of dblock", "namespace", lock.Namespace, "lock", lock.Name, "database", announced.Database)
+	}
+	return err
+}
+
+// installedTwice warns that another controller wants a lock for its own database, or returns "".
+func installedTwice(b *v1alpha1.Binding) string {
+	if b == nil || b.Next == nil || b.Next.Refused == nil {
+		return ""
+	}
+	return "; another install of dblock, on database " + cause.Line(b.Next.Database) + ", serves this namespace too and grants nothing in it: remove one of the two"
+}
+
+// moved says that another cluster has taken a lock away from this ledger, or returns nil. It
+// undoes this cluster's own move, which must have been called off.
+func (r *Reconciler) moved(ctx context.Context, lock *v1alpha1.DBLock, step binding.Step, session *member.Member, moves []ledger.Move) (*cause.Cause, error) {
+	if len(moves) == 0 || step.Binding == nil || step.Binding.Ledger != session.LedgerID() || step.Wait != nil {
+		return nil, nil
+	}
+	own := func(move ledger.Move) bool { return move.Cluster == r.ClusterUID }
+	if slices.ContainsFunc(moves, own) {
+		if err := session.MoveBack(ctx, lock.Namespace, lock.Name, false); err != nil {
+			return nil, err
+		}
+	}
+	if moves = slices.DeleteFunc(moves, own); len(moves) == 0 {
+		return nil, nil
+	}
+	return cause.New(v1alpha1.ReasonLockChanged, "cluster %s has moved it to database %s, so it grants nothing here: move it there in this cluster too; "+
+		"or, if the two may run together, run: %s", moves[0].ClusterName, moves[0].Destination, binding.HowToOverride(lock, step.Binding)), nil
+}
+
+// answerRebind is for a lock whose own change, if it had one, has taken effect. It opens the lock
+// if other clusters have closed it, and removes the annotation.
+func (r *Reconciler) answerRebind(ctx context.Context, lock *v1alpha1.DBLock) (time.Duration, error) {
+	state := r.connect(lock.Namespace, terms.DatabaseOf(lock))
+	if state.Problem.Inconclusive() {
+		return decide.Soon, nil
+	}
+	if state.Member != nil && terms.Changing(lock) && binding.Overridden(lock, lock.Status.Binding) {
+		if err := state.Member.MoveBack(ctx, lock.Namespace, lock.Name, true); err != nil {
+			return 0, err
+		}
+	}
+	_, err := r.Cluster.Patch(ctx, effect.Edit("answer", lock, func(lock *v1alpha1.DBLock) {
+		delete(lock.Annotations, v1alpha1.AnnotationRebind)
+	}), lock.ResourceVersion)
+	return decide.Aside, err
+}

@@ -1,0 +1,55 @@
+package read
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/controllers/internal/object"
+	"dblock.dev/dblock/controllers/internal/proof"
+	"dblock.dev/dblock/controllers/internal/terms"
+)
+
+// Foreign reports whether another install may be serving a namespace in place of the
+// controller that has reached a ledger. lock is the one in question, or nil.
+func Foreign(ctx context.Context, r Reader, namespace string, lock *v1alpha1.DBLock, own terms.Ledger) (bool, error) {
+	refused, err := r.DBLocks(ctx, namespace, ByRefusal, own.Address)
+	foreign := func(l v1alpha1.DBLock) bool { return terms.Foreign(&l, own, r.Now()) }
+	return lock != nil && foreign(*lock) || slices.ContainsFunc(refused, foreign), err
+}
+
+// PodAtWork returns the stamp of a pod that may be running, or nil.
+func PodAtWork(pod *corev1.Pod) *object.Stamp {
+	if proof.LifeOf(pod, proof.NodeFine) != proof.MayRun {
+		return nil
+	}
+	return object.StampOf(pod)
+}
+
+// RequestAtWork returns the stamp of a request whose holder may be running, or nil.
+func RequestAtWork(request *v1alpha1.DBLock) *object.Stamp {
+	stamp := object.StampOf(request)
+	switch {
+	case stamp == nil:
+		return nil
+	case request.Status.Phase == v1alpha1.PhaseAcquired && (stamp.Workload != "" || !object.Deleting(request)):
+		return stamp
+	case request.Status.Phase == v1alpha1.PhaseFailed && stamp.Workload != "" && object.HasFinalizer(request):
+		// Its Job or Pod is being stopped.
+		return stamp
+	default:
+		return nil
+	}
+}
+
+func heldKeys(stamp *object.Stamp) (values []string) {
+	if stamp == nil {
+		return nil
+	}
+	if stamp.Claim.ID != "" {
+		values = []string{HasID}
+	}
+	return append(values, keysOf(stamp.Claim.Mutexes)...)
+}

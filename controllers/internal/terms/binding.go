@@ -1,0 +1,138 @@
+package terms
+
+import (
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/timing"
+)
+
+// A lock grants only while its status.binding has the keys that its spec gives, and the
+// ledger that its Secret leads to. Package binding changes that, once nobody holds the old one.
+
+// Ledger is a ledger that a session has reached.
+type Ledger struct {
+	Database    Database
+	ID, Address string
+}
+
+// LedgerOf returns a binding's ledger.
+func LedgerOf(b *v1alpha1.Binding) Ledger {
+	return Ledger{Database: Database(b.Secret), ID: b.Ledger, Address: b.Database}
+}
+
+// Is reports whether a change, which may be nil, leads to this ledger.
+func (l Ledger) Is(next *v1alpha1.NextBinding) bool {
+	return next != nil && next.Ledger == l.ID && next.Database == l.Address
+}
+
+// BoundMutexes returns what a binding keeps of a lock's spec.
+func BoundMutexes(lock *v1alpha1.DBLock) (all []v1alpha1.BoundMutex) {
+	for _, mutex := range lock.EffectiveMutexes() {
+		bound := v1alpha1.BoundMutex{Name: mutex.Name, Scope: mutex.Scope, Key: mutex.Key, Shared: mutex.Mode == v1alpha1.ModeShared && mutex.Limit == 0}
+		if mutex.MySQL != nil {
+			bound.MySQL = mutex.MySQLName()
+		}
+		all = append(all, bound)
+	}
+	return all
+}
+
+// AsBound returns a lock with the mutexes of a binding in place of its own.
+func AsBound(lock *v1alpha1.DBLock, b *v1alpha1.Binding) *v1alpha1.DBLock {
+	old := &v1alpha1.DBLock{ObjectMeta: lock.ObjectMeta}
+	for _, bound := range b.Mutexes {
+		mutex := v1alpha1.Mutex{Name: bound.Name, Scope: bound.Scope, Key: bound.Key}
+		if bound.Shared {
+			mutex.Mode = v1alpha1.ModeShared
+		}
+		if bound.MySQL != "" {
+			mutex.MySQL = &v1alpha1.MySQLLock{Name: bound.MySQL}
+		}
+		old.Spec.Mutexes = append(old.Spec.Mutexes, mutex)
+	}
+	return old
+}
+
+// AnyID stands for every id, where the keys of two locks are compared.
+const AnyID = "1234567891"
+
+// Mutexes returns those that a lock has for an id, but for any that can't be filled in with it.
+func Mutexes(lock *v1alpha1.DBLock, id string) (all []ledger.Mutex) {
+	for _, declared := range lock.EffectiveMutexes() {
+		if mutex, bad := resolveMutex(lock.Namespace, declared, id); bad == nil {
+			all = append(all, mutex)
+		}
+	}
+	for _, named := range namedLocks(lock, id) {
+		all = append(all, standIn(lock.Namespace, named.Name))
+	}
+	return all
+}
+
+// Rekeyed reports whether a lock's spec gives other keys than a binding does.
+func Rekeyed(lock *v1alpha1.DBLock, b *v1alpha1.Binding) bool {
+	return !slices.Equal(BoundMutexes(lock), b.Mutexes) && !SameKeys(Mutexes(lock, AnyID), Mutexes(AsBound(lock, b), AnyID))
+}
+
+// Bound reports whether a lock may grant on a ledger.
+func Bound(lock *v1alpha1.DBLock, on Ledger) bool {
+	b := lock.Status.Binding
+	return b != nil && LedgerOf(b) == on && !Rekeyed(lock, b) && !Changing(lock)
+}
+
+// Changing reports whether a lock's status says that it waits for a change, its own or another cluster's.
+func Changing(lock *v1alpha1.DBLock) bool {
+	ready := meta.FindStatusCondition(lock.Status.Conditions, v1alpha1.ConditionReady)
+	return ready != nil && ready.Reason == v1alpha1.ReasonLockChanged
+}
+
+// Gaining returns the mutexes that a lock is about to have, and that its holders lack. All
+// are new if it is going to another ledger.
+func Gaining(lock *v1alpha1.DBLock) []ledger.Mutex {
+	switch b := lock.Status.Binding; {
+	case b == nil || lock.Spec.Unreadable != nil:
+		return nil
+	case Database(b.Secret) != DatabaseOf(lock) || b.Next != nil && !LedgerOf(b).Is(b.Next):
+		return Mutexes(lock, AnyID)
+	case Rekeyed(lock, b):
+		return Without(Mutexes(lock, AnyID), Mutexes(AsBound(lock, b), AnyID))
+	default:
+		return nil
+	}
+}
+
+// Foreign reports whether a lock may be another install's. It is bound to another ledger than
+// the one that its Secret leads this controller to, and whoever uses that one could still refuse to let it go.
+func Foreign(lock *v1alpha1.DBLock, own Ledger, now time.Time) bool {
+	b := lock.Status.Binding
+	if b == nil || Database(b.Secret) != own.Database || DatabaseOf(lock) != own.Database || LedgerOf(b) == own {
+		return false
+	}
+	return !own.Is(b.Next) || Refused(b.Next) || now.Sub(b.Next.Since.Time) < timing.Rebind
+}
+
+// Refused reports whether the latest word of a change has been answered.
+func Refused(next *v1alpha1.NextBinding) bool { return next.Refused.Equal(&next.Since) }
+
+// SameKeys reports whether two sets of mutexes are on the same advisory keys.
+func SameKeys(a, b []ledger.Mutex) bool { return len(Without(a, b)) == 0 && len(Without(b, a)) == 0 }
+
+// Without returns the mutexes whose keys are not among some others'.
+func Without(all, some []ledger.Mutex) []ledger.Mutex {
+	return slices.DeleteFunc(slices.Clone(all), func(m ledger.Mutex) bool {
+		return slices.ContainsFunc(some, func(other ledger.Mutex) bool { return other.Key == m.Key })
+	})
+}
+
+// Compete reports whether two claims share a key that admits only so many.
+func Compete(a, b []ledger.Mutex) bool {
+	bounded := func(m ledger.Mutex) bool { return !m.Shared || m.Limit > 0 }
+	return slices.ContainsFunc(a, func(x ledger.Mutex) bool {
+		return slices.ContainsFunc(b, func(y ledger.Mutex) bool { return x.Key == y.Key && (bounded(x) || bounded(y)) })
+	})
+}
