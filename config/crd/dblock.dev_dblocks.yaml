@@ -173,8 +173,8 @@ spec:
               maxHoldSeconds:
                 description: |-
                   maxHoldSeconds stops a holder this long after its grant, even one whose pod
-                  never started. An External holder can't be stopped, and just loses the lock.
-                  The default is never.
+                  never started. kubectl dblock run is stopped and waited for. Any other External
+                  holder just loses the lock. The default is never.
                 format: int32
                 maximum: 2147483647
                 minimum: 1
@@ -314,7 +314,8 @@ spec:
                   dropped, as it is by a crash of the controller, a lost connection or a restart
                   of the database, but not by a planned restart of the controller, unless
                   it has a MySQL lock. Other DBLock holders stay out either way, but plain SQL clients could get in.
-                  The default is Continue.
+                  Left out, it is Stop for a lock with a raw key or mysql. Any other lock
+                  stops its holder only once a client is seen to have its key.
                 enum:
                 - Continue
                 - Stop

@@ -5,6 +5,7 @@ import (
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/hack/testenv/kubetest"
+	"dblock.dev/dblock/internal/timing"
 )
 
 // shareGlobally has a Job of a hold a Global mutex, and job/next of b wait for it. Given
@@ -28,8 +29,9 @@ func shareGlobally(a, b *env, url string) kubetest.Run {
 func (e *env) wantNewcomerKeptOut() {
 	e.Helper()
 	e.create(newPod("newcomer", orders, annotated(v1alpha1.AnnotationPriority, "1")))
-	e.wantMention(e.awaitPodReason("newcomer", v1alpha1.ReasonLockChanged).Message, "job/first of namespace")
-	e.wantNoStart("job/next", "pod/newcomer")
+	e.awaitPodReason("newcomer", v1alpha1.ReasonLockChanged)
+	e.awaitChange(orders, "job/first (namespace")
+	e.wantNoStartFor(timing.Rebind+2*grace, "job/next", "pod/newcomer")
 	e.delete(newPod("newcomer", ""))
 }
 

@@ -1,13 +1,53 @@
 package integration
 
 import (
-	"fmt"
+	"errors"
+	"strings"
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
+
 	"dblock.dev/dblock/api/v1alpha1"
-	"dblock.dev/dblock/hack/testenv/pgtest"
+	"dblock.dev/dblock/internal/timing"
 )
+
+// wantChangeToWaitFor checks that a changed lock names what is in its way, and that a Job
+// does not start for longer than the change would otherwise take.
+func (e *env) wantChangeToWaitFor(lock, obstacle, job string) {
+	e.Helper()
+	e.awaitPodReason(e.awaitPods(job, 1)[0].Name, v1alpha1.ReasonLockChanged)
+	e.awaitChange(lock, obstacle)
+	e.wantNoStartFor(timing.Rebind+2*grace, "job/"+job)
+}
+
+// awaitChange returns the message of a lock that waits for a change, once that mentions some text.
+func (e *env) awaitChange(lock, text string) string {
+	e.Helper()
+	status := e.awaitStatus(lock, "a change that waits for "+text, func(s v1alpha1.DBLockStatus) bool {
+		ready := meta.FindStatusCondition(s.Conditions, v1alpha1.ConditionReady)
+		return ready != nil && ready.Reason == v1alpha1.ReasonLockChanged && strings.Contains(ready.Message, text)
+	})
+	return meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady).Message
+}
+
+// override types the command that a lock's status offers.
+func (e *env) override(lock string) {
+	e.Helper()
+	const prefix = "run: kubectl "
+	_, command, _ := strings.Cut(e.awaitChange(lock, prefix), prefix)
+	_, err := e.kubectl(strings.Fields(command)...)
+	e.must(err)
+}
+
+func (e *env) awaitBound(locks ...string) {
+	e.Helper()
+	for _, lock := range locks {
+		e.awaitStatus(lock, "a binding", func(s v1alpha1.DBLockStatus) bool { return s.Binding != nil })
+	}
+}
+
+const rename = `{"spec": {"mutexes": [{"name": "renamed"}]}}`
 
 func TestAnEditOfALockLetsNoSecondHolderIn(t *testing.T) {
 	t.Parallel()
@@ -22,7 +62,7 @@ func TestAnEditOfALockLetsNoSecondHolderIn(t *testing.T) {
 			e.startController(e.controllerOptions("--global-namespaces=*"))
 			run := e.holdOrders(newJob("first", orders))
 			e.patch(newLock(orders), `{"spec": {"mutexes": `+mutexes+`}}`)
-			e.wantMention(e.awaitPodReason(e.awaitPods("next", 1)[0].Name, v1alpha1.ReasonLockChanged).Message, "job/first")
+			e.wantChangeToWaitFor(orders, "job/first", "next")
 			e.startPlugin("why", "job/next").wantExit(0, "other keys", "Held by: job/first")
 			e.restartController()
 			e.create(newPod("newcomer", orders, unscheduled))
@@ -38,20 +78,72 @@ func TestTwoLocksThatAreEditedTogetherStillExcludeEachOther(t *testing.T) {
 	run := e.awaitStart("job/first")
 	e.enqueue(newJob("next", "migrate"))
 	// The waiter's lock goes first, so for a moment the two have nothing in common.
-	e.patch(newLock("migrate"), `{"spec": {"mutexes": [{"name": "renamed"}]}}`)
-	e.wantNoStart("job/next")
-	e.patch(newLock("backup"), `{"spec": {"mutexes": [{"name": "renamed"}]}}`)
+	e.patch(newLock("migrate"), rename)
+	e.wantChangeToWaitFor("migrate", "job/first", "next")
+	e.patch(newLock("backup"), rename)
 	e.create(newPod("newcomer", "migrate", annotated(v1alpha1.AnnotationPriority, "1")))
 	e.awaitPodReason("newcomer", v1alpha1.ReasonLockChanged)
 	e.delete(newPod("newcomer", ""))
 	e.handOver(run, 0)
 }
 
-func TestANewKeyWaitsForAHolderInAnotherCluster(t *testing.T) {
-	east, west := setupTwo(t, "--global-namespaces=*")
+func TestALockThatIsToShareAMutexKeepsItsOtherUsersOutUntilItsHolderEnds(t *testing.T) {
+	e := setup(t)
+	e.create(newLock("backup"), newLock("migrate", "renamed"), newJob("first", "backup"))
+	run := e.awaitStart("job/first")
+	e.patch(newLock("backup"), rename)
+	e.awaitChange("backup", "job/first")
+	e.create(newJob("next", "migrate"))
+	e.wantChangeToWaitFor("backup", "job/first", "next")
+	e.handOver(run, 0)
+}
+
+func TestALockCanBeSplitFromOneThatIsHeldForEver(t *testing.T) {
+	e := setup(t)
+	e.create(newLock("singleton", orders), newLock("migrate", orders), newJob("first", "singleton"))
+	e.awaitStart("job/first")
+	e.enqueue(newJob("next", "migrate"))
+	e.patch(newLock("migrate"), rename)
+	e.override("migrate")
+	e.awaitStart("job/next")
+	e.eventually(func() error {
+		var lock v1alpha1.DBLock
+		if e.must(e.get("migrate", &lock)); lock.Annotations[v1alpha1.AnnotationRebind] != "" {
+			return errors.New("the override is still there, for the next change to use")
+		}
+		return nil
+	})
+}
+
+func TestAnEditWaitsForNoReaderOfAMutexThatItKeepsOrOnlyShared(t *testing.T) {
+	e := setup(t)
+	schema, cache := v1alpha1.Mutex{Name: "schema", Mode: v1alpha1.ModeShared}, v1alpha1.Mutex{Name: "cache", Mode: v1alpha1.ModeShared}
+	e.create(lockOn("readers", schema, cache), lockOn(orders, schema, cache), newJob("reader", "readers"))
+	e.awaitStart("job/reader")
+	e.awaitBound(orders)
+	e.patch(newLock(orders), `{"spec": {"mutexes": [{"name": "schema", "mode": "Shared"}, {"name": "orders"}]}}`)
+	e.create(newJob("next", orders))
+	e.awaitStart("job/next")
+}
+
+func TestARenameInTwoClustersWaitsForTheHolderInEither(t *testing.T) {
+	east, west := setupTwo(t)
+	east.create(newLock(orders))
 	west.create(newLock(orders), newJob("first", orders))
 	run := west.awaitStart("job/first")
-	east.create(lockOn(orders, v1alpha1.Mutex{Name: orders, Key: "42"}))
+	east.enqueue(newJob("next", orders))
+	east.patch(newLock(orders), rename)
+	west.patch(newLock(orders), rename)
+	east.wantChangeToWaitFor(orders, west.seenFromAfar("job/first"), "next")
+	west.exit(run, 0)
+	east.awaitStart("job/next")
+}
+
+func TestANewKeyWaitsForAHolderInAnotherCluster(t *testing.T) {
+	east, west := setupTwo(t)
+	west.create(newLock(orders), newJob("first", orders))
+	run := west.awaitStart("job/first")
+	east.create(newLock(orders, "renamed"))
 	east.enqueue(newJob("next", orders))
 	east.wantNoStart("job/next")
 	west.exit(run, 0)
@@ -63,7 +155,11 @@ func TestALockMadeAgainOnAnotherDatabaseWaitsForItsHolder(t *testing.T) {
 	run := e.holdOrders(newJob("first", orders))
 	e.delete(newLock(orders))
 	e.create(newSecret("credentials", keys{"uri": e.tenantDatabase().URL()}), withSecret(newLock(orders), "credentials"))
-	e.awaitPodReason(e.awaitPods("next", 1)[0].Name, v1alpha1.ReasonLockChanged)
+	e.wantChangeToWaitFor(orders, "job/first", "next")
+	e.restartController()
+	e.delete(newLock(orders))
+	e.create(withSecret(newLock(orders), "credentials"))
+	e.wantChangeToWaitFor(orders, "job/first", "next")
 	e.handOver(run, 0)
 	e.awaitLedger(e.db)
 }
@@ -82,37 +178,13 @@ func TestTwoSecretsThatAreRepointedTogetherStillExcludeEachOther(t *testing.T) {
 
 	// The waiter's Secret is followed long before the holder's.
 	e.repoint("migrate", moved.URL())
-	e.awaitPodReason(e.awaitPods("next", 1)[0].Name, v1alpha1.ReasonLockChanged)
+	e.wantChangeToWaitFor("migrate", "job/first", "next")
 	e.repoint("backup", moved.URL())
 	e.awaitLedger(moved, "job/first", "job/next")
 	e.handOver(run, 0)
 }
 
-func TestARepointWarnsOfTheHoldThatARestartWouldLeaveBehind(t *testing.T) {
-	e := setup(t)
-	old := e.tenantDatabase()
-	e.workThrough(old.URL())
-	run := e.awaitStart("pod/work")
-	e.repoint("credentials", e.tenantDatabase().URL())
-	cure := fmt.Sprintf("select dblock.force_release(%d)", run.Token)
-	e.awaitEvent(orders, v1alpha1.ReasonRepointed)
-	e.awaitRemark(orders, cure)
-	e.awaitNote(old, cure)
-
-	e.restartController()
-	e.exit(run, 0)
-	e.awaitQueue(orders, "")
-	e.awaitLedger(old, "pod/work")
-	e.exec(old, cure)
-	e.awaitLedger(old)
-}
-
-func (e *env) awaitNote(db pgtest.Database, text string) {
-	e.Helper()
-	e.awaitSQL(db, "SELECT EXISTS (SELECT FROM dblock.locks WHERE strpos(note, $1) > 0)", text)
-}
-
-func TestAHolderWhoseSecretLeadsNowhereMayBeOnAnyDatabase(t *testing.T) {
+func TestAHolderOnALedgerThatIsOutOfReachIsWaitedFor(t *testing.T) {
 	t.Parallel()
 	for name, spoil := range map[string]func(*env){
 		"Deleted":    func(e *env) { e.delete(newSecret("backup", nil)) },
@@ -132,8 +204,7 @@ func TestAHolderWhoseSecretLeadsNowhereMayBeOnAnyDatabase(t *testing.T) {
 			spoil(e)
 			e.repoint("migrate", e.tenantDatabase().URL())
 			e.must(e.controller.Start())
-			e.awaitPodReason(e.awaitPods("next", 1)[0].Name, v1alpha1.ReasonLockChanged)
-			e.wantNoStartFor(4*time.Second, "job/next")
+			e.wantChangeToWaitFor("migrate", "job/first", "next")
 			e.handOver(run, 0)
 		})
 	}
@@ -149,7 +220,6 @@ func TestASecretThatIsPointedBackLeavesNoHoldBehind(t *testing.T) {
 	back := time.Now()
 	e.repoint("credentials", home.URL())
 	e.awaitSQL(home, "SELECT EXISTS (SELECT FROM dblock.members JOIN pg_stat_activity USING (pid) WHERE backend_start > $1)", back)
-	e.awaitNote(away, "now leads to another database")
 	e.exit(run, 0)
 	e.awaitLedger(home)
 	e.awaitLedger(away)
@@ -163,6 +233,7 @@ func TestAHolderIsWaitedForThroughEditAfterEdit(t *testing.T) {
 	}
 	e.create(newJob("first", "backup"))
 	run := e.awaitStart("job/first")
+	e.awaitBound("migrate")
 	rekey := func(lock, key string) {
 		e.patch(newLock(lock), `{"spec": {"mutexes": [{"name": "orders", "key": "`+key+`"}]}}`)
 	}
@@ -188,8 +259,8 @@ func TestLocksThatAreMadeAgainOnOtherSecretsStillExcludeEachOther(t *testing.T) 
 	for _, name := range []string{"backup", "migrate"} {
 		e.create(newSecret(name, keys{"uri": moved.URL()}), withSecret(newLock(name, orders), name))
 	}
+	e.awaitChange("backup", "job/first")
 	e.create(newJob("next", "migrate"))
-	e.awaitPodReason(e.awaitPods("next", 1)[0].Name, v1alpha1.ReasonLockChanged)
-	e.wantNoStartFor(4*time.Second, "job/next")
+	e.wantChangeToWaitFor("backup", "job/first", "next")
 	e.handOver(run, 0)
 }

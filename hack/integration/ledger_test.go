@@ -55,3 +55,8 @@ func (e *env) awaitLedger(db pgtest.Database, claims ...string) {
 		return nil
 	})
 }
+
+func (e *env) awaitNote(db pgtest.Database, text string) {
+	e.Helper()
+	e.awaitSQL(db, "SELECT EXISTS (SELECT FROM dblock.locks WHERE strpos(note, $1) > 0)", text)
+}

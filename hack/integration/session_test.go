@@ -5,7 +5,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	batchv1 "k8s.io/api/batch/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/hack/testenv/pgtest"
@@ -44,14 +46,78 @@ func TestHolderContinuesAfterSessionLossAndHearsOfIt(t *testing.T) {
 	}
 }
 
-func TestSQLClientThatGotInDuringAGapIsNamed(t *testing.T) {
-	e := setup(t)
-	run := e.holdOrders(newJob("holder", orders))
+var continues = v1alpha1.Policy{OnSessionLoss: v1alpha1.SessionLossContinue}
+
+// getInDuringACrash returns a SQL client that has taken the key of orders while the controller was down.
+func (e *env) getInDuringACrash() *pgx.Conn {
+	e.Helper()
 	e.must(e.controller.Kill())
-	conn := e.db.Connect(t)
-	_, err := conn.Exec(t.Context(), "SELECT pg_advisory_lock($1)", e.key(orders))
+	conn := e.db.Connect(e.T)
+	_, err := conn.Exec(e.Context(), "SELECT pg_advisory_lock($1)", e.key(orders))
 	e.must(err)
 	e.must(e.controller.Start())
+	return conn
+}
+
+func TestByDefaultAHolderIsStoppedOnceAClientHasItsKey(t *testing.T) {
+	e := setup(t)
+	run := e.holdOrders(newJob("holder", orders, lingering))
+	conn := e.getInDuringACrash()
+	e.awaitTerminating(run)
+	e.call(conn, "pg_advisory_unlock", e.key(orders))
+	e.handOver(run, 0)
+	e.awaitVerdict("holder", batchv1.JobFailed, v1alpha1.ReasonSessionLost)
+}
+
+func TestByDefaultAnyGapStopsTheHolderOfARawKey(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	e.startController(e.controllerOptions("--global-namespaces=*"))
+	e.create(lockOn(orders, v1alpha1.Mutex{Name: orders, Key: "42"}), newJob("holder", orders),
+		withPolicy(lockOn("tolerant", v1alpha1.Mutex{Name: "tolerant", Key: "43"}), continues), newJob("tolerant", "tolerant"))
+	run, tolerant := e.awaitStart("job/holder"), e.awaitStart("job/tolerant")
+	e.restartController()
+	e.awaitStop(run)
+	e.awaitVerdict("holder", batchv1.JobFailed, v1alpha1.ReasonSessionLost)
+	e.awaitHolding(tolerant, v1alpha1.ReasonSessionLost)
+	e.wantRunning(tolerant)
+}
+
+func (e *env) awaitToldToStop(request, reason string) {
+	e.Helper()
+	e.awaitStatus(request, "the condition Stopping for "+reason, func(s v1alpha1.DBLockStatus) bool {
+		told := meta.FindStatusCondition(s.Conditions, v1alpha1.ConditionStopping)
+		return s.Phase == v1alpha1.PhaseAcquired && told != nil && told.Reason == reason
+	})
+}
+
+func TestAnExternalHolderIsToldOfAnOutageAndWaitedFor(t *testing.T) {
+	t.Parallel()
+	server := pgtest.ForTest(t, pgtest.Options{})
+	e := newEnv(t)
+	e.db = server.Database(t)
+	e.startController(e.controllerOptions())
+	request := withPolicy(newRequest("deploy", orders), v1alpha1.Policy{OnSessionLoss: v1alpha1.SessionLossStop})
+	e.create(request)
+	e.awaitPhase("deploy", v1alpha1.PhaseAcquired)
+	e.create(newLock(orders))
+	e.enqueue(newJob("next", orders))
+
+	e.must(server.Crash())
+	e.awaitToldToStop("deploy", v1alpha1.ReasonSessionLost)
+	e.must(server.Start())
+	e.awaitRemark(orders, "told to stop")
+	e.wantNoStart("job/next")
+	e.delete(request)
+	e.awaitStart("job/next")
+}
+
+func TestSQLClientThatGotInDuringAGapIsNamed(t *testing.T) {
+	e := setup(t)
+	e.create(withPolicy(newLock(orders), continues), newJob("holder", orders))
+	run := e.awaitStart("job/holder")
+	e.enqueue(newJob("next", orders))
+	conn := e.getInDuringACrash()
 	e.awaitRemark(orders, fmt.Sprint("pid ", conn.PgConn().PID()))
 
 	e.call(conn, "pg_advisory_unlock", e.key(orders))
@@ -73,7 +139,7 @@ func TestHolderIsStoppedAfterSessionLossIfItAsked(t *testing.T) {
 			e.enqueue(newJob("next", orders))
 
 			lose(e)
-			e.awaitEnd("request", v1alpha1.PhaseFailed, v1alpha1.ReasonSessionLost)
+			e.awaitToldToStop("request", v1alpha1.ReasonSessionLost)
 			e.awaitTerminating(run)
 			// The waiter lived through the same loss, and had no lock to lose.
 			e.wantRunning(e.handOver(run, 1))

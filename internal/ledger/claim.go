@@ -28,6 +28,8 @@ type Claim struct {
 	// The member enforces these two itself.
 	MaxHoldSeconds    int32
 	StopOnSessionLoss bool
+	// StopForClient has the ledger mark the hold once a SQL client is seen to have its advisory lock.
+	StopForClient bool
 
 	// Newest, if set, has it displace older claims and give way to newer ones.
 	Newest *Newest

@@ -33,6 +33,8 @@ const (
 	MarkTakenOver     Mark = "TakenOver"
 	// MarkConflict is on one of two holders, after commits were lost: the later, unless the earlier runs nothing.
 	MarkConflict Mark = "Conflict"
+	// MarkSessionLost is on a holder whose advisory lock a SQL client has taken in a gap. See Claim.StopForClient.
+	MarkSessionLost Mark = "SessionLost"
 	// MarkReplaced is on a holder, which holds on until it is released. MarkSuperseded is on a waiter, which is aside for good.
 	MarkReplaced   Mark = "Replaced"
 	MarkSuperseded Mark = "Superseded"

@@ -28,6 +28,7 @@ type storedClaim struct {
 	TakeoverAfterSeconds int32 `json:"takeoverAfterSeconds,omitempty"`
 	MaxHoldSeconds       int32 `json:"maxHoldSeconds,omitempty"`
 	StopOnSessionLoss    bool  `json:"stopOnSessionLoss,omitempty"`
+	StopForClient        bool  `json:"stopForClient,omitempty"`
 
 	Newest    *storedNewest    `json:"newest,omitempty"`
 	Dismissal *storedDismissal `json:"dismissal,omitempty"`
@@ -89,6 +90,7 @@ func (c Claim) stored() storedClaim {
 		TakeoverAfterSeconds: c.TakeoverAfterSeconds,
 		MaxHoldSeconds:       c.MaxHoldSeconds,
 		StopOnSessionLoss:    c.StopOnSessionLoss,
+		StopForClient:        c.StopForClient,
 		Newest:               (*storedNewest)(c.Newest),
 		Dismissal:            (*storedDismissal)(c.Dismissal),
 	}
@@ -105,6 +107,7 @@ func (s storedClaim) claim() Claim {
 		TakeoverAfterSeconds: s.TakeoverAfterSeconds,
 		MaxHoldSeconds:       s.MaxHoldSeconds,
 		StopOnSessionLoss:    s.StopOnSessionLoss,
+		StopForClient:        s.StopForClient,
 		Newest:               (*Newest)(s.Newest),
 		Dismissal:            (*Dismissal)(s.Dismissal),
 	}

@@ -103,6 +103,8 @@ func Marked(row *ledger.Row) *Cause {
 		return New(v1alpha1.ReasonSuperseded, "it was superseded on %s by %s, which is newer", row.Claim.Lock, row.DisplacedBy)
 	case ledger.MarkReplaced:
 		return New(v1alpha1.ReasonReplaced, "it was replaced on %s by %s, which is newer and starts once it has stopped", row.Claim.Lock, row.DisplacedBy)
+	case ledger.MarkSessionLost:
+		return New(v1alpha1.ReasonSessionLost, "the advisory lock of %s was dropped under its holder, and a SQL client has taken it (see onSessionLoss)", row.Claim.Lock)
 	case ledger.MarkConflict:
 		return New(v1alpha1.ReasonConflict, "the database lost commits, and another claim that holds %s may be running, so this holder must stop", row.Claim.Lock)
 	default:

@@ -44,8 +44,9 @@ func TestOnlyAnExternalHolderIsWaitedForWhenItIsReplaced(t *testing.T) {
 		withJob(s)
 	}
 	table{
-		"External":             {[]edit{acquired, held, replaced}, "Acquired/Acquired NOTE()"},
-		"External, overdue":    {[]edit{acquired, held, replaced, overdue}, "Failed/MaxHoldExceeded"},
+		"External":             {[]edit{acquired, held, replaced}, "Stopping/Replaced"},
+		"External, told":       {[]edit{acquired, held, replaced, toldToStop}, "Acquired/Acquired NOTE()"},
+		"External, overdue":    {[]edit{acquired, held, replaced, toldToStop, overdue}, "Failed/MaxHoldExceeded"},
 		"External, never told": {[]edit{held, replaced}, "Failed/Replaced"},
 		"a Job":                {[]edit{forJob, pod("a", Running), acquired, held, replaced}, "judge:backup a=Replaced delete:a Failed/Replaced"},
 	}.run(t, aRequest)

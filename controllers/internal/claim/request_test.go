@@ -36,6 +36,10 @@ func inPhase(phase v1alpha1.Phase, reason string) edit {
 
 var acquired = inPhase(v1alpha1.PhaseAcquired, v1alpha1.ReasonAcquired)
 
+func toldToStop(s *scene) {
+	s.request.Status.Conditions = append(s.request.Status.Conditions, metav1.Condition{Type: v1alpha1.ConditionStopping, Reason: v1alpha1.ReasonReplaced})
+}
+
 func TestDecisionsOnARequest(t *testing.T) {
 	waiting := inPhase(v1alpha1.PhaseWaiting, v1alpha1.ReasonWaiting)
 	deleted := func(s *scene) { s.request.DeletionTimestamp = new(metav1.NewTime(sample.Noon)) }
@@ -55,6 +59,8 @@ func TestDecisionsOnARequest(t *testing.T) {
 	once := func(s *scene) { restamp(s.request, func(c *ledger.Claim) { c.Once = &ledger.Once{} }) }
 	failed := func(s *scene) { object.Annotate(s.request, v1alpha1.AnnotationFailed, "") }
 	uncached := func(s *scene) { s.uncached = []*corev1.Pod{sample.Pod("a", sample.Running)} }
+	byRun := func(s *scene) { s.request.Labels = map[string]string{v1alpha1.LabelRun: "true"} }
+	replacesEarly := func(s *scene) { s.job.Spec.PodReplacementPolicy = new(batchv1.TerminatingOrFailed) }
 	table{
 		"new":                    {nil, "bind:r ACQUIRE() Acquired/Acquired"},
 		"busy":                   {[]edit{answers(ledger.Waiting)}, "bind:r ACQUIRE() Waiting/Waiting"},
@@ -78,17 +84,22 @@ func TestDecisionsOnARequest(t *testing.T) {
 		"the same, with no pod":   {[]edit{forJob, held, waiting, gapUnderStop}, "void:r RELEASE()"},
 		"too late to hear":        {[]edit{forJob, running, held, waiting, overdue}, "judge:backup a=MaxHoldExceeded delete:a Failed/MaxHoldExceeded"},
 
-		"acquired":              {[]edit{held, acquired}, "Acquired/Acquired"},
-		"replaced by kubectl":   {[]edit{held, acquired, unstamped}, "bind:r ADMIT() Acquired/Acquired"},
-		"lost by the ledger":    {[]edit{acquired}, "REASSERT() Acquired/Acquired"},
-		"status copied":         {[]edit{acquired, unstamped}, "Failed/NotGranted"},
-		"acquired in an outage": {[]edit{acquired, unreachable}, ""},
-		"Stop in an outage":     {[]edit{acquired, fragile, unreachable}, "Failed/SessionLost"},
-		"Stop while connecting": {[]edit{acquired, fragile, connecting}, ""},
-		"deleted by its holder": {[]edit{held, acquired, deleted}, "RELEASE(succeeded)"},
-		"deleted as failed":     {[]edit{held, acquired, deleted, failed}, "RELEASE()"},
-		"deleted and released":  {[]edit{acquired, deleted}, "unfinalize:r"},
-		"forced":                {[]edit{forJob, running, held, acquired, forced}, "judge:backup a=ForceReleased delete:a Failed/ForceReleased"},
+		"acquired":                           {[]edit{held, acquired}, "Acquired/Acquired"},
+		"replaced by kubectl":                {[]edit{held, acquired, unstamped}, "bind:r ADMIT() Acquired/Acquired"},
+		"lost by the ledger":                 {[]edit{acquired}, "REASSERT() Acquired/Acquired"},
+		"status copied":                      {[]edit{acquired, unstamped}, "Failed/NotGranted"},
+		"acquired in an outage":              {[]edit{acquired, unreachable}, ""},
+		"Stop in an outage":                  {[]edit{acquired, fragile, unreachable}, "Stopping/SessionLost"},
+		"Stop after a gap":                   {[]edit{held, acquired, gapUnderStop}, "Stopping/SessionLost"},
+		"overdue":                            {[]edit{held, acquired, overdue}, "Failed/MaxHoldExceeded"},
+		"overdue, and a run":                 {[]edit{held, acquired, overdue, byRun}, "Stopping/MaxHoldExceeded"},
+		"told, and forced":                   {[]edit{held, acquired, toldToStop, forced}, "Failed/ForceReleased"},
+		"for a Job that replaces pods early": {[]edit{forJob, replacesEarly}, "bind:r ACQUIRE() prepare:backup Acquired/Acquired"},
+		"Stop while connecting":              {[]edit{acquired, fragile, connecting}, ""},
+		"deleted by its holder":              {[]edit{held, acquired, deleted}, "RELEASE(succeeded)"},
+		"deleted as failed":                  {[]edit{held, acquired, deleted, failed}, "RELEASE()"},
+		"deleted and released":               {[]edit{acquired, deleted}, "unfinalize:r"},
+		"forced":                             {[]edit{forJob, running, held, acquired, forced}, "judge:backup a=ForceReleased delete:a Failed/ForceReleased"},
 
 		"deleted, Job runs":       {[]edit{forJob, running, held, acquired, deleted}, "Acquired/Acquired NOTE()"},
 		"deleted, Job has no pod": {[]edit{forJob, held, acquired, deleted}, "Released/Released"},

@@ -13,6 +13,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"dblock.dev/dblock/api/v1alpha1"
@@ -126,7 +127,7 @@ func pod(name string, edits ...sample.Edit) edit {
 }
 
 func withJob(s *scene) {
-	s.job = &batchv1.Job{ObjectMeta: sample.Meta(sample.Job.Name), Spec: batchv1.JobSpec{Completions: new(int32(1))}}
+	s.job = &batchv1.Job{ObjectMeta: sample.Meta(sample.Job.Name), Spec: batchv1.JobSpec{Completions: new(int32(1)), PodReplacementPolicy: new(batchv1.Failed)}}
 	s.job.UID = "job-uid"
 }
 
@@ -235,7 +236,11 @@ func (s *scene) Patch(_ context.Context, change effect.Patch, version string) (s
 
 func (s *scene) SetStatus(ctx context.Context, change effect.Status, version string) (string, error) {
 	if request, ok := change.To.(*v1alpha1.DBLock); ok {
-		s.say("%s/%s", request.Status.Phase, request.Status.Conditions[0].Reason)
+		if change.Act == "stop" {
+			s.say("Stopping/%s", meta.FindStatusCondition(request.Status.Conditions, v1alpha1.ConditionStopping).Reason)
+		} else {
+			s.say("%s/%s", request.Status.Phase, request.Status.Conditions[0].Reason)
+		}
 		return version, nil
 	}
 	return s.Patch(ctx, effect.Patch(change), version)

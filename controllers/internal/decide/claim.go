@@ -99,21 +99,43 @@ func (c claim) lockWide() bool {
 	return c.Closed || c.BadTerms == nil && (c.Standing.Problem != nil || c.Unbound != nil || c.namedObstacle() != nil)
 }
 
+// overridden says why a hold ends without waiting for its holder, or returns nil. The user has asked for each of these.
+func (c claim) overridden() *cause.Cause {
+	switch {
+	case !c.row.Granted():
+		return nil
+	case c.row.Mark == ledger.MarkForceReleased || c.row.Mark == ledger.MarkTakenOver:
+		return cause.Marked(c.row)
+	case c.Unstoppable && c.holdLeft() < 0:
+		return c.overdue()
+	default:
+		return nil
+	}
+}
+
+func (c claim) overdue() *cause.Cause {
+	return cause.New(v1alpha1.ReasonMaxHoldExceeded, "it held %s for longer than maxHoldSeconds (%d)", c.asked.Lock, c.asked.MaxHoldSeconds)
+}
+
 // mustStop says why a holder has to stop, or returns nil.
 func (c claim) mustStop() *cause.Cause {
 	switch {
 	case c.Endless && c.obstacle.Is(v1alpha1.ReasonDraining):
 		return c.obstacle
-	case c.row.Granted() && cause.Marked(c.row) != nil && (!c.Unstoppable || c.row.Mark != ledger.MarkReplaced):
+	case c.overridden() != nil:
+		return c.overridden()
+	case c.Told != nil:
+		return c.Told
+	case c.row.Granted() && cause.Marked(c.row) != nil:
 		return cause.Marked(c.row)
 	case c.row.Granted() && c.holdLeft() < 0:
-		return cause.New(v1alpha1.ReasonMaxHoldExceeded, "it held %s for longer than maxHoldSeconds (%d)", c.asked.Lock, c.asked.MaxHoldSeconds)
+		return c.overdue()
 	case c.row.Granted() && c.row.Gaps > 0 && c.row.Claim.StopOnSessionLoss && len(c.row.Claim.MySQL) > 0:
-		return cause.New(v1alpha1.ReasonSessionLost, "the MySQL lock or the advisory lock of %s was dropped under its holder, and onSessionLoss is Stop", c.row.Claim.Lock)
+		return cause.New(v1alpha1.ReasonSessionLost, "the MySQL lock or the advisory lock of %s was dropped under its holder, so a SQL client could have got in (see onSessionLoss)", c.row.Claim.Lock)
 	case c.row.Granted() && c.row.Gaps > 0 && c.row.Claim.StopOnSessionLoss:
-		return cause.New(v1alpha1.ReasonSessionLost, "the advisory lock of %s was dropped under its holder, and onSessionLoss is Stop", c.row.Claim.Lock)
+		return cause.New(v1alpha1.ReasonSessionLost, "the advisory lock of %s was dropped under its holder, so a SQL client could have got in (see onSessionLoss)", c.row.Claim.Lock)
 	case !c.row.Granted() && c.Stamp != nil && c.Stamp.Claim.StopOnSessionLoss && c.mayHaveGap():
-		return cause.New(v1alpha1.ReasonSessionLost, "the controller has no session to keep the advisory lock of %s on, and onSessionLoss is Stop", c.Stamp.Claim.Lock)
+		return cause.New(v1alpha1.ReasonSessionLost, "the controller has no session to keep the advisory lock of %s on, so a SQL client could have got in (see onSessionLoss)", c.Stamp.Claim.Lock)
 	default:
 		return nil
 	}
@@ -181,7 +203,7 @@ func (c claim) outcome(why *cause.Cause) ledger.Outcome {
 		return marked.Outcome()
 	case c.row.Granted() && (c.Outcome == ledger.OutcomeSucceeded || c.Outcome == ledger.OutcomeReleased):
 		return c.Outcome
-	case c.row.Granted() && (marked != nil && !c.wentUntold() || c.Outcome == ledger.OutcomeFailed || c.Wants || c.Patience > 0 || c.Lasts):
+	case c.row.Granted() && (marked != nil && !c.wentUntold() || c.Told != nil || c.Outcome == ledger.OutcomeFailed || c.Wants || c.Patience > 0 || c.Lasts):
 		return cmp.Or(why.Outcome(), c.Outcome, ledger.OutcomeReleased)
 	case c.row.Granted():
 		// It has ended by itself, perhaps long before the cause that would stop it now.

@@ -43,7 +43,8 @@ func rule(c claim) ruling {
 			"its annotation %s did not change for leaseSeconds (%.0f)", v1alpha1.AnnotationRenewed, c.Lease.Seconds())))
 	case c.Ending != nil:
 		return c.end(c.Ending)
-	case c.Open && stop != nil:
+	// An External holder stops itself, so it is told and waited for, like a pod.
+	case c.Open && stop != nil && (!c.External || c.overridden() != nil):
 		return ruling{stop: stop, ending: failed(stop), note: cause.Line(proof.Lingering(c.Running))}
 	case c.Open && c.Paused != nil:
 		return c.end(&workload.Ending{Phase: v1alpha1.PhaseWaiting, Cause: c.Paused})
@@ -157,7 +158,7 @@ func (c claim) stamp() object.Stamp {
 // hold is for a claim that has had its grant, even if that has been taken from it.
 func (c claim) hold(stop *cause.Cause) ruling {
 	valid := c.row.State == ledger.StateHeld && stop == nil
-	if !valid && c.OneTurn && c.Wants {
+	if !valid && c.OneTurn && c.Wants && !c.Open {
 		// Pods that wait for its word may have heard it, so they keep the hold until they are stopped.
 		if stop != nil && (cause.Marked(c.row) != nil || len(c.Running) > 0) {
 			return c.end(&workload.Ending{Phase: v1alpha1.PhaseFailed, Cause: stop, Dismissed: true})
@@ -195,7 +196,8 @@ func (c claim) hold(stop *cause.Cause) ruling {
 	record := slices.Concat(c.Admitted, r.open)
 	// A pod whose stop was not its kubelet's word may still use the token. But so do its running siblings.
 	renew := idle && (c.Vanished || c.Pods.Any(func(p proof.Pod) bool { return p.In(c.row) && p.Life == proof.DeclaredDead }))
-	if valid && (r.enter || renew || len(record) != len(c.row.Pods)) {
+	// An External holder may take long to stop, and its pods that have stopped must be able to go.
+	if (valid || c.Open) && (r.enter || renew || len(record) != len(c.row.Pods)) {
 		r.call, r.void = Call{Op: Admit, Stamp: c.stamp(), Pods: record.Records(), Renew: renew, Idle: idle}, c.leaving(r.open)
 	}
 	if renew {

@@ -120,10 +120,13 @@ func fill(who Applicant, lock *v1alpha1.DBLock, allowed Tenancy) (Terms, *cause.
 		Claim: ledger.Claim{
 			Ref: who.Ref, Holder: who.Holder, Lock: lock.Name,
 			MaxHoldSeconds:       policy.MaxHoldSeconds,
-			StopOnSessionLoss:    policy.OnSessionLoss == v1alpha1.SessionLossStop,
 			TakeoverAfterSeconds: policy.TakeoverAfterSeconds,
 		},
 	}
+	if policy.OnSessionLoss == "" && slices.ContainsFunc(lock.Spec.Mutexes, keepsClientsOut) {
+		policy.OnSessionLoss = v1alpha1.SessionLossStop
+	}
+	t.Claim.StopOnSessionLoss, t.Claim.StopForClient = policy.OnSessionLoss == v1alpha1.SessionLossStop, policy.OnSessionLoss == ""
 	if t.WhenBusy == v1alpha1.WhenBusySupersede || t.WhenBusy == v1alpha1.WhenBusyReplace {
 		t.Claim.Newest = &ledger.Newest{Policy: ledger.Displacement(t.WhenBusy), Created: who.Created.Unix(), Rerun: who.Patience == WaitsIfBusy}
 	}
@@ -144,6 +147,9 @@ func fill(who Applicant, lock *v1alpha1.DBLock, allowed Tenancy) (Terms, *cause.
 	t.Claim.MySQL = namedLocks(lock, t.Claim.ID)
 	return t, cmp.Or(badTimeout, badPriority, badMutex, checkNamed(t.Claim.MySQL), allowed.check(t.Claim, t.Database), Draining(lock))
 }
+
+// keepsClientsOut reports a mutex that exists to exclude SQL clients, one of which could come and go unseen in a gap.
+func keepsClientsOut(mutex v1alpha1.Mutex) bool { return mutex.Key != "" || mutex.MySQL != nil }
 
 // override returns a lock's policy, with the fields that a request sets itself.
 func override(lock, own v1alpha1.Policy) v1alpha1.Policy {

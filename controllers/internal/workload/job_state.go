@@ -6,6 +6,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"dblock.dev/dblock/api/v1alpha1"
@@ -59,22 +60,30 @@ func ignoresFailures(job *batchv1.Job) bool {
 }
 
 // withoutReplacements holds back each gated pod that replaces one that may still
-// be running, as a Job makes by default as soon as the old one is terminating.
+// be running, as a Job or a ReplicaSet makes as soon as the old one is terminating.
 func withoutReplacements(gated, running proof.Pods) proof.Pods {
 	for _, old := range running {
-		job := object.JobUIDOf(old.Pod)
-		sibling := func(p proof.Pod) bool { return !p.Joined && !old.Joined || job != "" && object.JobUIDOf(p.Pod) == job }
+		maker := makerOf(old)
+		sibling := func(p proof.Pod) bool { return !p.Joined && !old.Joined || maker != "" && makerOf(p) == maker }
 		index, indexed := old.Annotations[batchv1.JobCompletionIndexAnnotation]
 		switch {
 		case indexed:
 			gated = gated.Where(func(p proof.Pod) bool {
 				return p.Annotations[batchv1.JobCompletionIndexAnnotation] != index || !sibling(p)
 			})
-		case object.Deleting(old) || object.Terminal(old.Pod) || object.JobOwner(old.Pod) == nil:
+		case object.Deleting(old) || object.Terminal(old.Pod) || metav1.GetControllerOfNoCopy(old) == nil:
 			if siblings := gated.Where(sibling); len(siblings) > 0 {
 				gated = gated.Where(func(p proof.Pod) bool { return p.UID != siblings[len(siblings)-1].UID })
 			}
 		}
 	}
 	return gated
+}
+
+// makerOf returns the UID of the Job or other controller that made a pod, or "".
+func makerOf(p proof.Pod) string {
+	if owner := metav1.GetControllerOfNoCopy(p); owner != nil {
+		return string(owner.UID)
+	}
+	return object.JobUIDOf(p.Pod)
 }

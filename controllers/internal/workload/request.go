@@ -107,12 +107,16 @@ func (q request) outcome(row *ledger.Row) ledger.Outcome {
 	}
 }
 
-// replaced returns what an External holder is told in place of being stopped, or nil.
-func (q request) replaced(row *ledger.Row) *cause.Cause {
-	if !q.acquired() || !q.holder.external() || row == nil || row.Mark != ledger.MarkReplaced {
+// toldToStop returns why an External holder has been told to stop, or nil.
+func (q request) toldToStop() *cause.Cause {
+	if !q.acquired() {
 		return nil
 	}
-	return cause.Marked(row)
+	told := meta.FindStatusCondition(q.dblock.Status.Conditions, v1alpha1.ConditionStopping)
+	if told == nil {
+		return nil
+	}
+	return &cause.Cause{Reason: told.Reason, Message: told.Message}
 }
 
 func (q request) open() bool { return q.acquired() && !q.over() }
@@ -189,7 +193,12 @@ func (q request) Confirm(ctx context.Context, r read.Reader, rows Rows) (_ Workl
 }
 
 func (q request) Facts(row *ledger.Row, asked ledger.Claim) Facts {
-	return q.ownFacts(row).withGuests(q.guests.facts(row, asked))
+	f := q.ownFacts(row).withGuests(q.guests.facts(row, asked))
+	if q.open() || q.toldToStop() != nil {
+		_, run := q.dblock.Labels[v1alpha1.LabelRun]
+		f.External, f.Unstoppable, f.Told = q.holder.external(), q.holder.external() && !run, q.toldToStop()
+	}
+	return f
 }
 
 func (q request) ownFacts(row *ledger.Row) Facts {
@@ -225,12 +234,12 @@ func (q request) factsWhileOpen(row *ledger.Row) Facts {
 	deleting := object.Deleting(q.dblock)
 	f := Facts{
 		Pods: q.holder.pods, Running: q.holder.pods.Unstopped(), OneTurn: true,
-		Open: true, Unstoppable: q.holder.external(), Stamp: q.stamp, Lost: Lost(q.dblock, row) != nil, Restore: q.restore,
+		Open: true, Stamp: q.stamp, Lost: Lost(q.dblock, row) != nil, Restore: q.restore,
 		// kubectl replace drops the stamp and the finalizer, which Bind puts back.
 		Enters: (q.stamp == nil || !object.HasFinalizer(q.dblock)) && !deleting,
 	}
 	switch result := q.holder.result(q.once()); {
-	case q.replaced(row) != nil:
+	case q.toldToStop() != nil:
 		f.Note = fmt.Sprintf("it has been told to stop, and is waited for: kubectl dblock run releases by itself; "+
 			"stop any other holder, and only then run kubectl dblock release %s -n %s --failed", q.ref.Name, q.ref.Namespace)
 	case q.holder.external():

@@ -42,7 +42,7 @@ func (q request) ending() *cause.Cause {
 
 func (q request) confirmGuests(ctx context.Context, r read.Reader, rows Rows) (g guests, err error) {
 	g = q.guests
-	g.over = cmp.Or(q.ending(), q.replaced(rows.Row))
+	g.over = cmp.Or(q.ending(), q.toldToStop())
 	g.closed = g.over != nil
 	// The request has yet to see how its holder's pods end.
 	g.requested = q.holder.pods.Any(g.pods.Has) && !q.dblock.Status.Phase.Final()
@@ -109,7 +109,7 @@ func (q request) holderPods() proof.Pods {
 // stopGuests first sees to it that nothing reads as a success: a pod may well exit 0 when it is stopped.
 func (q request) stopGuests(v View) (effects effect.List) {
 	g := q.guests
-	if q.replaced(v.Row) != nil && len(g.running(v.Row)) > 0 && q.dblock.Annotations[v1alpha1.AnnotationFailed] != "true" {
+	if q.acquired() && q.holder.external() && len(g.running(v.Row)) > 0 && q.dblock.Annotations[v1alpha1.AnnotationFailed] != "true" {
 		// It stays acquired, and its holder may go on to release it as done.
 		effects = effect.List{effect.Edit("spoil", q.dblock, func(dblock *v1alpha1.DBLock) { object.Annotate(dblock, v1alpha1.AnnotationFailed, "true") })}
 	}
@@ -129,9 +129,6 @@ func (q request) showGuests(v View) (effects effect.List) {
 	if q.dblock != nil && q.dblock.Status.Phase == v1alpha1.PhaseFailed && v.Stop == nil {
 		last := q.condition()
 		v.Stop = cause.New(last.Reason, "request %s has failed: %s", q.ref.Name, last.Message)
-		effects = append(effects, q.stopGuests(v)...)
-	} else if v.Stop == nil && q.replaced(v.Row) != nil {
-		v.Stop = q.replaced(v.Row)
 		effects = append(effects, q.stopGuests(v)...)
 	}
 	for _, job := range g.jobs {

@@ -6,11 +6,12 @@ import (
 	"slices"
 	"strings"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/cause"
@@ -102,22 +103,57 @@ func (q request) show(v View) (effects effect.List) {
 }
 
 // showHeld first gives the holder's pods the finalizer, so that a forced
-// deletion can't make them vanish before they have stopped. Under once its Job gets
-// it too, or ttlSecondsAfterFinished could remove that before its success was seen.
+// deletion can't make them vanish before they have stopped.
 func (q request) showHeld(v View) (effects effect.List) {
-	if job := q.holder.job; job != nil && v.Row.Granted() && v.Row.Claim.Once != nil && !object.HasFinalizer(job) && !object.Deleting(job) {
-		effects = effect.List{effect.Edit[object.Object]("finalize", job, object.AddFinalizer)}
-	}
-	effects = append(effects, witness(v, q.holder.pods)...)
+	effects = append(q.prepareJob(v), witness(v, q.holder.pods)...)
 	for _, pod := range q.holderPods() {
 		if !object.HasFinalizer(pod) && !object.Deleting(pod) {
 			effects = append(effects, effect.Edit[object.Object]("finalize", pod.Pod, object.AddFinalizer))
 		}
 	}
+	if v.Stop != nil && q.holder.external() && q.toldToStop() == nil {
+		// This write brings the pass that tells it the rest.
+		return append(effects, q.tellToStop(v)...)
+	}
 	if !v.Row.Granted() {
 		return effects
 	}
 	return append(effects, q.tell(v, v1alpha1.PhaseAcquired, cause.Held(v.Row))...)
+}
+
+// prepareJob keeps the holder's Job from replacing a pod that is still terminating: the new pod would
+// pass the same wait, and run beside it. Under once the Job gets the finalizer too, or
+// ttlSecondsAfterFinished could remove it before its success was seen.
+func (q request) prepareJob(v View) effect.List {
+	job := q.holder.job
+	if job == nil || object.Deleting(job) || !v.Row.Granted() {
+		return nil
+	}
+	keep := v.Row.Claim.Once != nil && !object.HasFinalizer(job)
+	if !keep && ptr.Deref(job.Spec.PodReplacementPolicy, "") == batchv1.Failed {
+		return nil
+	}
+	return effect.List{effect.Edit("prepare", job, func(job *batchv1.Job) {
+		job.Spec.PodReplacementPolicy = new(batchv1.Failed)
+		if keep {
+			object.AddFinalizer(job)
+		}
+	})}
+}
+
+// tellToStop needs no row, since the cause may be that the database is out of reach.
+func (q request) tellToStop(v View) effect.List {
+	tell := effect.Edit("stop", q.dblock, func(dblock *v1alpha1.DBLock) {
+		object.SetCondition(&dblock.Status, v1alpha1.ConditionStopping, metav1.ConditionTrue, v.Stop, v.Now)
+		if v.Stop.Is(v1alpha1.ReasonReplaced) {
+			object.SetCondition(&dblock.Status, v1alpha1.ConditionReplaced, metav1.ConditionTrue, v.Stop, v.Now)
+		}
+	})
+	effects := effect.List{effect.Status(tell), effect.Event{On: q.dblock, Cause: v.Stop}}
+	if q.stamp != nil {
+		effects = append(effects, effect.LockEvent{Claim: q.stamp.Claim, Cause: v.Stop})
+	}
+	return effects
 }
 
 // mustStay reports whether a request that wants no more of the lock still needs its finalizer.
@@ -143,9 +179,6 @@ func (q request) tell(v View, phase v1alpha1.Phase, c *cause.Cause) effect.List 
 	effects := effect.List{effect.Status(effect.Edit("tell", q.dblock, func(dblock *v1alpha1.DBLock) { dblock.Status = status }))}
 	if object.ReadyIsNews(q.dblock, c) {
 		effects = append(effects, effect.Event{On: q.dblock, Cause: c})
-	}
-	if replaced := q.replaced(v.Row); replaced != nil && !meta.IsStatusConditionTrue(q.dblock.Status.Conditions, v1alpha1.ConditionReplaced) {
-		effects = append(effects, effect.Event{On: q.dblock, Cause: replaced}, effect.LockEvent{Claim: v.Row.Claim, Cause: replaced})
 	}
 	if v.Row.Granted() && c.Warning() {
 		effects = append(effects, effect.LockEvent{Claim: v.Row.Claim, Cause: c})
@@ -185,8 +218,5 @@ func (q request) status(v View, phase v1alpha1.Phase, c cause.Cause) v1alpha1.DB
 	}
 	object.SetCondition(&status, v1alpha1.ConditionAcquired, object.Truth(acquired), &c, v.Now)
 	object.SetReady(&status, acquired, &c, v.Now)
-	if replaced := q.replaced(v.Row); replaced != nil {
-		object.SetCondition(&status, v1alpha1.ConditionReplaced, metav1.ConditionTrue, replaced, v.Now)
-	}
 	return status
 }

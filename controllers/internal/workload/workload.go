@@ -142,8 +142,10 @@ type Facts struct {
 	Dismissed *Ending
 	// OneTurn: it never queues again after a grant that was taken from it.
 	OneTurn bool
-	// Unstoppable: nothing can stop its work, so a newer claim can only ask it to.
-	Unstoppable bool
+	// External: only its holder can stop its work. Unstoppable: that is not known to listen.
+	External, Unstoppable bool
+	// Told is why that holder has been told to stop, or nil.
+	Told *cause.Cause
 	// Endless: it never finishes by itself, so a drain must stop it.
 	Endless bool
 	// Note explains a hold that lasts for a reason of the kind's own.

@@ -46,6 +46,8 @@ func (w *Worker) retake(rows []*ledger.Row) error {
 	for _, c := range calls {
 		if err = cmp.Or(err, c.err); c.Op == OpRemark && c.err == nil {
 			w.session.GapRecorded(c.Ref)
+		}
+		if row := w.rows.Lookup(c.Ref); c.err == nil && (c.Op == OpRemark || row.Mark != "") {
 			w.rows.Wake(c.Ref)
 		}
 	}

@@ -153,8 +153,8 @@ begin
     where seq = claim_seq;
 end $$;
 
--- Records which plain SQL client keeps the claim from its advisory locks. If only
--- dblock's own sessions are in the way, as they can be for a moment, it names nobody.
+-- Records which plain SQL client keeps the claim from its advisory locks, and marks a holder
+-- that must stop for that. If only dblock's own sessions are in the way, as they can be for a moment, it names nobody.
 create or replace function dblock.blame_client(me int, claim_seq bigint) returns jsonb
 language plpgsql as $$
 declare
@@ -184,7 +184,8 @@ begin
     end if;
     -- It looks again, since a spare connection that let go just before that check would pass for a client.
     if client = coalesce(dblock.sql_holder(keys, to_share), dblock.sql_writer(to_share)) then
-        update dblock.claims set blocker = client where seq = claim_seq;
+        update dblock.claims set blocker = client, mark = coalesce(mark, case when state = 'held' and claim ? 'stopForClient' then 'SessionLost' end)
+        where seq = claim_seq;
         perform dblock.announce(c.claim);
     end if;
     return dblock.reply('SQLClient', claim_seq);
@@ -237,7 +238,7 @@ begin
     select * into strict c from dblock.claims where seq = claim_seq and member = me;
     if c.state <> 'held' or c.mark is not null then
         -- A holder that was only told to stop may take long, and its pods that have stopped must be able to go.
-        update dblock.claims set pods = its_pods where seq = claim_seq and mark = 'Replaced' and pods @> its_pods;
+        update dblock.claims set pods = its_pods where seq = claim_seq and state = 'held' and pods @> its_pods;
         return dblock.reply('Revoked', claim_seq);
     end if;
     if renew then

@@ -1,0 +1,200 @@
+package integration
+
+import (
+	"fmt"
+	"testing"
+
+	batchv1 "k8s.io/api/batch/v1"
+
+	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/hack/testenv/kubetest"
+	"dblock.dev/dblock/hack/testenv/pgtest"
+	"dblock.dev/dblock/internal/timing"
+)
+
+// shareThroughSecrets has job/first of west hold orders, and job/next of east wait for it, each through its Secret credentials.
+func shareThroughSecrets(east, west *env) (old pgtest.Database, run kubetest.Run) {
+	east.Helper()
+	old = east.tenantDatabase()
+	for _, e := range []*env{east, west} {
+		e.create(newSecret("credentials", keys{"uri": old.URL()}), withSecret(newLock(orders), "credentials"))
+	}
+	west.create(newJob("first", orders))
+	run = west.awaitStart("job/first")
+	east.enqueue(newJob("next", orders))
+	for _, e := range []*env{east, west} {
+		e.awaitStatus(orders, "a peer", func(s v1alpha1.DBLockStatus) bool { return s.Binding != nil && len(s.Binding.Peers) == 1 })
+	}
+	return old, run
+}
+
+// repointWhileDown leaves the controller no way to reach the old database.
+func (e *env) repointWhileDown(url string) {
+	e.Helper()
+	e.must(e.controller.Kill())
+	e.repoint("credentials", url)
+	e.must(e.controller.Start())
+}
+
+func TestTheFirstClusterToMoveWaitsForTheHolderAndClosesTheOldLedger(t *testing.T) {
+	east, west := setupTwo(t)
+	_, run := shareThroughSecrets(east, west)
+	west.enqueue(newJob("lagging", orders))
+	moved := east.tenantDatabase()
+	east.repoint("credentials", moved.URL())
+	east.wantChangeToWaitFor(orders, west.seenFromAfar("job/first"), "next")
+	west.exit(run, 0)
+	next := east.awaitStart("job/next")
+	west.wantChangeToWaitFor(orders, "cluster east has moved it", "lagging")
+
+	west.repoint("credentials", moved.URL())
+	west.awaitQueue(orders, east.seenFromAfar("job/next"), "job/lagging")
+	east.exit(next, 0)
+	west.awaitStart("job/lagging")
+}
+
+func TestAMoveThatIsCalledOffOpensTheOldLedgerAgain(t *testing.T) {
+	east, west := setupTwo(t)
+	old, run := shareThroughSecrets(east, west)
+	east.repoint("credentials", east.tenantDatabase().URL())
+	west.awaitChange(orders, "cluster east has moved it")
+	east.repoint("credentials", old.URL())
+	west.exit(run, 0)
+	east.exit(east.awaitStart("job/next"), 0)
+	west.create(newJob("last", orders))
+	west.awaitStart("job/last")
+}
+
+func TestAClusterThatIsToStayBehindCanOpenTheOldLedger(t *testing.T) {
+	east, west := setupTwo(t)
+	_, run := shareThroughSecrets(east, west)
+	east.repoint("credentials", east.tenantDatabase().URL())
+	west.awaitChange(orders, "cluster east has moved it")
+	west.exit(run, 0)
+	east.exit(east.awaitStart("job/next"), 0)
+	west.create(newJob("last", orders))
+	west.override(orders)
+	west.awaitStart("job/last")
+}
+
+func TestAMoveFromALedgerThatIsOutOfReachWaitsForTheOtherCluster(t *testing.T) {
+	t.Parallel()
+	for name, target := range map[string]func(e *env, old pgtest.Database) pgtest.Database{
+		"ToAnEmptyDatabase": func(e *env, _ pgtest.Database) pgtest.Database { return e.tenantDatabase() },
+		// A copy has the same ledger, with the other cluster's row as it was.
+		"ToACopy": func(e *env, old pgtest.Database) pgtest.Database {
+			moved, dump := e.tenantDatabase(), e.TempDir()+"/dump"
+			e.tool("pg_dump", "--format=custom", "--file", dump, old.URL())
+			e.tool("pg_restore", "--no-owner", "--no-acl", "--dbname", moved.URL(), dump)
+			return moved
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			east, west := setupTwo(t)
+			old, run := shareThroughSecrets(east, west)
+			moved := target(east, old)
+			east.repointWhileDown(moved.URL())
+			east.wantChangeToWaitFor(orders, "out of reach, and where cluster west may hold it", "next")
+
+			west.repointWhileDown(moved.URL())
+			east.awaitQueue(orders, west.seenFromAfar("job/first"), "job/next")
+			west.exit(run, 0)
+			east.awaitStart("job/next")
+		})
+	}
+}
+
+func TestOneCommandOverridesAClusterThatWillNeverMove(t *testing.T) {
+	east, west := setupTwo(t)
+	_, run := shareThroughSecrets(east, west)
+	east.repointWhileDown(east.tenantDatabase().URL())
+	west.exit(run, 0)
+	east.override(orders)
+	east.awaitStart("job/next")
+}
+
+func TestAClusterThatWasAloneMovesUnaided(t *testing.T) {
+	e := setup(t)
+	e.workThrough(e.tenantDatabase().URL())
+	run := e.awaitStart("pod/work")
+	e.enqueue(newJob("next", orders))
+	e.repointWhileDown(e.tenantDatabase().URL())
+	e.awaitHolding(run, v1alpha1.ReasonReasserted)
+	e.handOver(run, 0)
+}
+
+func TestALockMadeAgainOnAnotherDatabaseWaitsForAnotherCluster(t *testing.T) {
+	east, west := setupTwo(t)
+	east.create(newLock(orders))
+	west.create(newLock(orders), newJob("first", orders))
+	run := west.awaitStart("job/first")
+	east.enqueue(newJob("next", orders))
+	east.delete(newLock(orders))
+	east.create(newSecret("credentials", keys{"uri": east.tenantDatabase().URL()}), withSecret(newLock(orders), "credentials"))
+	east.wantChangeToWaitFor(orders, west.seenFromAfar("job/first"), "next")
+	west.exit(run, 0)
+	east.awaitStart("job/next")
+}
+
+func TestAJobKeepsItsTurnBetweenPodsThroughAMove(t *testing.T) {
+	e := setup(t)
+	job := newJob("holder", orders)
+	job.Spec.BackoffLimit = new(int32(3))
+	old, moved := e.tenantDatabase(), e.tenantDatabase()
+	e.create(newSecret("credentials", keys{"uri": old.URL()}), withSecret(newLock(orders), "credentials"), job)
+	run := e.awaitStart("job/holder")
+	e.enqueue(newJob("next", orders))
+	e.exit(run, 1)
+	e.repoint("credentials", moved.URL())
+	retry := e.awaitRuns("job/holder", 2)[1]
+	if retry.Token != run.Token {
+		t.Errorf("the retry has the token %d, and the first pod had %d", retry.Token, run.Token)
+	}
+	e.handOver(retry, 0)
+}
+
+func TestAMoveWaitsForAHolderInANamespaceThatWasDropped(t *testing.T) {
+	a, b := setupTenants(t, "--global-namespaces=*")
+	run := shareGlobally(a, b, "")
+	b.awaitCounts(orders, 1, 1)
+	b.must(b.controller.Kill())
+	b.db = postgres.Database(t)
+	b.startController(b.controllerOptions("--global-namespaces=*"))
+	b.wantChangeToWaitFor(orders, "job/first (namespace "+a.namespace, "next")
+	a.exit(run, 0)
+	b.override(orders)
+	b.awaitStart("job/next")
+}
+
+func TestASecondInstallGrantsNothingUntilTheFirstHasGone(t *testing.T) {
+	e := setup(t)
+	const jobs = 12
+	e.create(newLock(orders), withPolicy(newLock("fragile"), v1alpha1.Policy{OnSessionLoss: v1alpha1.SessionLossStop}), newJob("fragile", "fragile"))
+	fragile := e.awaitStart("job/fragile")
+	e.create(newJob("first", orders))
+	run := e.awaitStart("job/first")
+	for i := range jobs {
+		e.create(newJob(fmt.Sprint("queued-", i), orders, brief))
+	}
+
+	second := postgres.Database(t)
+	options := e.controllerOptions()
+	options.DatabaseURL = second.URL()
+	e.cluster.Controller(t, options)
+	e.awaitRemark(orders, "another install of dblock")
+	e.create(newLock("later"), newJob("later", "later", brief))
+	e.wantNoStartFor(timing.Rebind+2*grace, "job/queued-0")
+	e.exit(run, 0)
+	for i := range jobs {
+		e.awaitJob(fmt.Sprint("queued-", i), batchv1.JobComplete)
+	}
+	e.awaitJob("later", batchv1.JobComplete)
+	e.wantRunning(fragile)
+	if granted := queryOne[int](e, second, "SELECT count(*) FROM dblock.past"); granted > 0 {
+		t.Errorf("the second install gave %d turns", granted)
+	}
+
+	e.must(e.controller.Kill())
+	e.create(newJob("last", orders))
+	e.awaitStart("job/last")
+}
