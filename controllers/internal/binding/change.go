@@ -85,7 +85,12 @@ func (c change) leaveLedger(ctx context.Context, due bool) (Step, error) {
 			slices.ContainsFunc(moved, func(m ledger.Entry) bool { return m.Cluster == h.Cluster && m.Claim.Ref == h.Claim.Ref })
 	})
 	if len(holders) > 0 {
-		return c.waitFor(holders, "database "+c.bound.Database), err
+		step := c.waitFor(holders, "database "+c.bound.Database)
+		if !reached {
+			// A stamp has too little for status, which keeps the holders as last seen.
+			step.Holders = nil
+		}
+		return step, err
 	}
 	unseen := slices.Concat(absent, c.unservedHolders())
 	if reached || len(unseen) == 0 {

@@ -43,7 +43,12 @@ func (c claim) uses(stray *ledger.Row) bool {
 func (c claim) idleStray() *ledger.Row {
 	for _, stray := range c.Strays {
 		held := stray.Retired && stray.Row.State == ledger.StateHeld && stray.Row.Mark == "" && stray.Database == c.Standing.Database
-		if held && !c.row.Granted() && len(stray.Row.Pods) == 0 && c.Work.Facts(stray.Row, stray.Row.Claim).Patience > 0 {
+		if !held || c.row.Granted() || c.OneTurn {
+			continue
+		}
+		f := c.Work.Facts(stray.Row, stray.Row.Claim)
+		resumes := f.Enters && f.Pods.Any(func(p proof.Pod) bool { return p.Stamp != nil })
+		if len(f.Running) == 0 && (f.Patience > 0 || f.Pending || resumes) {
 			return stray.Row
 		}
 	}
