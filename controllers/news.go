@@ -18,6 +18,7 @@ import (
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/database"
+	"dblock.dev/dblock/controllers/internal/kube"
 	"dblock.dev/dblock/controllers/internal/read"
 	"dblock.dev/dblock/controllers/internal/route"
 	"dblock.dev/dblock/internal/ledger"
@@ -29,6 +30,7 @@ type news struct {
 	elected   <-chan struct{}
 	standby   *route.Standby
 	databases *database.Registry
+	cluster   *kube.Cluster
 }
 
 // NeedLeaderElection implements manager.LeaderElectionRunnable.
@@ -71,7 +73,12 @@ func watch[T any, P read.Pointer[T]](n news, kind P, changed func(ctx context.Co
 	tell := func(ctx context.Context, before, after P) { n.standby.Hear(func() { changed(ctx, before, after) }) }
 	return source.TypedKind(n.cache, kind, handler.TypedFuncs[P, ledger.Ref]{
 		CreateFunc: func(ctx context.Context, e event.TypedCreateEvent[P], _ queue) { tell(ctx, nil, e.Object) },
-		DeleteFunc: func(ctx context.Context, e event.TypedDeleteEvent[P], _ queue) { tell(ctx, e.Object, nil) },
+		DeleteFunc: func(ctx context.Context, e event.TypedDeleteEvent[P], _ queue) {
+			if !e.DeleteStateUnknown {
+				n.cluster.NoteDeleted(e.Object)
+			}
+			tell(ctx, e.Object, nil)
+		},
 		UpdateFunc: func(ctx context.Context, e event.TypedUpdateEvent[P], _ queue) {
 			// After a lost watch, a new object of the same name arrives as an update.
 			if e.ObjectOld.GetUID() != e.ObjectNew.GetUID() {

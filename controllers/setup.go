@@ -136,7 +136,7 @@ func Setup(ctx context.Context, mgr manager.Manager, options Options) error {
 		return err
 	}
 	return errors.Join(
-		mgr.Add(news{cache: mgr.GetCache(), elected: mgr.Elected(), standby: standby, databases: c.Databases}),
+		mgr.Add(news{cache: mgr.GetCache(), elected: mgr.Elected(), standby: standby, databases: c.Databases, cluster: c.Cluster}),
 		addReconciler(mgr, "claims", claims, c.Runner.Run),
 		addReconciler(mgr, "locks", locks, c.Statuses.Run),
 		addReconciler(mgr, "conditions", conditions, c.Cluster.WriteDue))

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	batchv1 "k8s.io/api/batch/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/hack/testenv/kubetest"
@@ -84,16 +85,11 @@ func TestAPodThatVanishesLeavesItsSiblingItsToken(t *testing.T) {
 	job.Spec.Parallelism, job.Spec.Completions, job.Spec.BackoffLimit = new(int32(2)), new(int32(2)), new(int32(1))
 	e.holdOrders(job)
 	runs := e.awaitRuns("job/first", 2)
-	e.must(e.controller.Kill())
-	// This is what the controller itself does with a stopped pod during an outage.
+	// The pod goes before the kubelet can report it stopped.
 	lost := newPod(runs[0].Pod, "")
-	e.delete(lost)
-	e.awaitStop(runs[0])
 	e.patch(lost, `{"metadata": {"finalizers": null}}`)
-	e.awaitGone(lost)
-
-	e.must(e.controller.Start())
-	e.awaitHolding(runs[1], v1alpha1.ReasonSessionLost)
+	e.delete(lost, client.GracePeriodSeconds(0))
+	e.awaitSQL(e.db, "select not exists (select from dblock.claims where strpos(pods::text, $1) > 0)", string(runs[0].UID))
 	e.consistently(func() error { return e.fence(runs[1].Token) })
 }
 

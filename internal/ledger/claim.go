@@ -34,6 +34,11 @@ type Claim struct {
 	// Newest, if set, has it displace older claims and give way to newer ones.
 	Newest *Newest
 
+	// Workload is the UID of the Job or Pod that a request is bound to, and Selector finds a Job's pods.
+	Workload, Selector string
+	// LetIn is for a request what Pod.LetIn is for a pod: see Member.RecordLetIn.
+	LetIn bool
+
 	// Dismissal is set only in a row: see Member.Dismiss.
 	Dismissal *Dismissal
 }

@@ -11,6 +11,8 @@ type Pod struct {
 	Name string `json:"name"`
 	// Joined: it would have been a claim, or part of one, of its own.
 	Joined bool `json:"joined,omitempty"`
+	// LetIn: it has been seen past its gate, so it may run even if its cluster no longer has it.
+	LetIn bool `json:"letIn,omitempty"`
 }
 
 // State is where a claim stands. The package comment has the diagram.
@@ -38,6 +40,8 @@ const (
 	// MarkReplaced is on a holder, which holds on until it is released. MarkSuperseded is on a waiter, which is aside for good.
 	MarkReplaced   Mark = "Replaced"
 	MarkSuperseded Mark = "Superseded"
+	// MarkAlreadyEnded is on a hold that a restored cluster shows, and whose end is in the history. It blocks nobody.
+	MarkAlreadyEnded Mark = "AlreadyEnded"
 )
 
 // Row is a claim as the ledger has it. Its times are on the database's clock.
@@ -84,4 +88,9 @@ func (r *Row) Queued() bool { return r != nil && r.State == StateWaiting && !r.A
 // HasPod reports whether the pod is recorded.
 func (r *Row) HasPod(uid string) bool {
 	return r != nil && slices.ContainsFunc(r.Pods, func(p Pod) bool { return p.UID == uid })
+}
+
+// HasLetIn reports whether the pod is recorded as let in.
+func (r *Row) HasLetIn(uid string) bool {
+	return r != nil && slices.ContainsFunc(r.Pods, func(p Pod) bool { return p.UID == uid && p.LetIn })
 }

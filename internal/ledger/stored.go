@@ -32,6 +32,10 @@ type storedClaim struct {
 
 	Newest    *storedNewest    `json:"newest,omitempty"`
 	Dismissal *storedDismissal `json:"dismissal,omitempty"`
+
+	Workload string `json:"workload,omitempty"`
+	Selector string `json:"selector,omitempty"`
+	LetIn    bool   `json:"letIn,omitempty"`
 }
 
 // These are converted from Mutex and its like, so a field that is added to one of
@@ -93,6 +97,9 @@ func (c Claim) stored() storedClaim {
 		StopForClient:        c.StopForClient,
 		Newest:               (*storedNewest)(c.Newest),
 		Dismissal:            (*storedDismissal)(c.Dismissal),
+		Workload:             c.Workload,
+		Selector:             c.Selector,
+		LetIn:                c.LetIn,
 	}
 }
 
@@ -110,5 +117,8 @@ func (s storedClaim) claim() Claim {
 		StopForClient:        s.StopForClient,
 		Newest:               (*Newest)(s.Newest),
 		Dismissal:            (*Dismissal)(s.Dismissal),
+		Workload:             s.Workload,
+		Selector:             s.Selector,
+		LetIn:                s.LetIn,
 	}
 }

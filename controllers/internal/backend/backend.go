@@ -102,6 +102,8 @@ func (l Ledgers) Do(ctx context.Context, at Place, call decide.Call) (reply deci
 		}
 	case decide.Raise:
 		err = member.Raise(ctx, call.Stamp.Claim)
+	case decide.RecordLetIn:
+		err = member.RecordLetIn(ctx, call.Stamp.Claim, call.Pods)
 	case decide.CountGap:
 		err = l.countGap(ctx, at)
 	case decide.Note:

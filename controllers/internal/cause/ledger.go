@@ -107,9 +107,23 @@ func Marked(row *ledger.Row) *Cause {
 		return New(v1alpha1.ReasonSessionLost, "the advisory lock of %s was dropped under its holder, and a SQL client has taken it (see onSessionLoss)", row.Claim.Lock)
 	case ledger.MarkConflict:
 		return New(v1alpha1.ReasonConflict, "the database lost commits, and another claim that holds %s may be running, so this holder must stop", row.Claim.Lock)
+	case ledger.MarkAlreadyEnded:
+		return New(v1alpha1.ReasonNotGranted, "its turn on %s with token %d had already ended, and the cluster shows it again, as after a restore of etcd: "+
+			"create it again if its work is still needed", row.Claim.Lock, row.Token)
 	default:
 		return nil
 	}
+}
+
+// Missing explains a hold that stays because the cluster lacks something that was let in under it, such as pod/NAME.
+func Missing(name string, row *ledger.Row) *Cause {
+	claim, force := row.Claim, fmt.Sprintf("select dblock.force_release(%d)", row.Token)
+	// A request with mutexes of its own has no DBLock to release it through.
+	if claim.Kind != ledger.KindRequest || claim.Lock != claim.Name {
+		force = fmt.Sprintf("kubectl dblock release %s -n %s --force --token %d (or in SQL: %s)", claim.Lock, claim.Namespace, row.Token, force)
+	}
+	return New(v1alpha1.ReasonWaiting, "%s was let in, but this cluster no longer shows that and the controller did not see it end, so it may still be running, "+
+		"as after a clone or a restore of the cluster; if you are sure that it has stopped, run: %s", name, force)
 }
 
 // SQLWaiters names the plain SQL clients that wait for a hold, or returns "".

@@ -82,20 +82,21 @@ func TestDecisionsOnAPod(t *testing.T) {
 	bare := func(edits ...Edit) edit { return pod("a", append([]Edit{Orphaned}, edits...)...) }
 	ungated := func(pod *corev1.Pod) { pod.Spec.SchedulingGates = nil }
 	table{
-		"new":                   {[]edit{bare()}, "ACQUIRE(a) open:a"},
-		"no gate":               {[]edit{bare(ungated)}, "a=GateMissing"},
-		"skipped":               {[]edit{bare(), whenBusy(v1alpha1.WhenBusySkip)}, "ACQUIRE(a) DISMISS() skip:a"},
-		"failed as busy":        {[]edit{bare(), whenBusy(v1alpha1.WhenBusyFail)}, "ACQUIRE(a) DISMISS() delete:a"},
-		"timed out":             {[]edit{queued, bare(), late}, "RELEASE() delete:a"},
-		"gone from the queue":   {[]edit{queued}, "RELEASE()"},
-		"terminating":           {[]edit{heldWith("a"), bare(Running, Deleted)}, "a=Acquired NOTE()"},
-		"forced":                {[]edit{heldWith("a"), bare(Running), marked(ledger.MarkForceReleased)}, "a=ForceReleased delete:a"},
-		"succeeded":             {[]edit{heldWith("a"), bare(Exited(0))}, "RELEASE(succeeded)"},
-		"failed":                {[]edit{heldWith("a"), bare(Exited(1))}, "RELEASE()"},
-		"stopped in an outage":  {[]edit{bare(Exited(0)), unreachable}, ""},
-		"evicted on a bridge":   {[]edit{bare(Exited(1), Deleted), bridged}, "unfinalize:a"},
-		"evicted in an outage":  {[]edit{bare(Exited(1), Deleted), unreachable}, "a=SessionLost unfinalize:a"},
-		"evicted on connecting": {[]edit{bare(Exited(1), Deleted), connecting}, ""},
+		"new":                    {[]edit{bare()}, "ACQUIRE(a) open:a"},
+		"no gate":                {[]edit{bare(ungated)}, "a=GateMissing"},
+		"skipped":                {[]edit{bare(), whenBusy(v1alpha1.WhenBusySkip)}, "ACQUIRE(a) DISMISS() skip:a"},
+		"failed as busy":         {[]edit{bare(), whenBusy(v1alpha1.WhenBusyFail)}, "ACQUIRE(a) DISMISS() delete:a"},
+		"timed out":              {[]edit{queued, bare(), late}, "RELEASE() delete:a"},
+		"gone from the queue":    {[]edit{queued}, "RELEASE()"},
+		"terminating":            {[]edit{heldWith("a"), bare(Running, Deleted)}, "a=Acquired NOTE()"},
+		"forced":                 {[]edit{heldWith("a"), bare(Running), marked(ledger.MarkForceReleased)}, "a=ForceReleased delete:a"},
+		"succeeded":              {[]edit{heldWith("a"), bare(Exited(0))}, "RELEASE(succeeded)"},
+		"failed":                 {[]edit{heldWith("a"), bare(Exited(1))}, "RELEASE()"},
+		"stopped in an outage":   {[]edit{bare(Exited(0)), unreachable}, ""},
+		"evicted on a bridge":    {[]edit{bare(Exited(1), Deleted), bridged}, ""},
+		"evicted with no Secret": {[]edit{bare(Exited(1), Deleted), outage(v1alpha1.ReasonSecretNotFound)}, "a=SessionLost unfinalize:a"},
+		"evicted in an outage":   {[]edit{bare(Exited(1), Deleted), unreachable}, ""},
+		"evicted on connecting":  {[]edit{bare(Exited(1), Deleted), connecting}, ""},
 	}.run(t, func(s *scene) {
 		s.ref = ledger.Ref{Kind: ledger.KindPod, Namespace: Job.Namespace, Name: "a", UID: "a"}
 	})

@@ -59,6 +59,8 @@ func (p *pass) apply(ctx context.Context, e effect.Effect) (err error) {
 		_, err = p.do(ctx, p.place, decide.Call{Op: decide.Dismiss, Stamp: object.Stamp{Claim: e.Claim}, Dismissal: e.Dismissal, Outcome: e.Outcome})
 	case effect.Raise:
 		_, err = p.do(ctx, p.place, decide.Call{Op: decide.Raise, Stamp: object.Stamp{Claim: e.Claim}})
+	case effect.RecordLetIn:
+		_, err = p.do(ctx, p.place, decide.Call{Op: decide.RecordLetIn, Stamp: object.Stamp{Claim: e.Claim}, Pods: e.Pods})
 	case effect.ClaimEvent:
 		p.Cluster.Event(referenceTo(p.place.Ref), nil, e.Cause)
 	case effect.Drop:

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -68,6 +69,8 @@ type Runner struct {
 	leases   leases
 	setbacks setbacks
 	backlog  backlog
+	// terminating has the names of unserved namespaces that were last seen being deleted.
+	terminating sync.Map
 }
 
 // Serves reports whether a namespace is this controller's to look after.

@@ -45,6 +45,8 @@ type scene struct {
 	pods          []*corev1.Pod
 	// uncached are pods that only a live read shows.
 	uncached []*corev1.Pod
+	// deleted are the UIDs whose deletion a watch has delivered.
+	deleted  []string
 	standing decide.Standing
 	// verdict answers Acquire and Admit. The default is Granted.
 	verdict ledger.Verdict
@@ -53,6 +55,8 @@ type scene struct {
 	refusal error
 
 	words []string
+	// recorded are the calls that store what was let in, which most passes over a holder would make.
+	recorded []decide.Call
 }
 
 type edit = func(*scene)
@@ -220,6 +224,8 @@ func (s *scene) Follow(context.Context, ledger.Ref) (*object.Owner, error) {
 	return s.owner, s.ownerError
 }
 
+func (s *scene) SawDeleted(uid string) bool { return slices.Contains(s.deleted, uid) }
+
 func (s *scene) Now() time.Time            { return s.now }
 func (*scene) Current(object.Object) error { return nil }
 func (*scene) EachClaimant(context.Context, read.Source, string, func(object.Object) error) error {
@@ -287,7 +293,10 @@ func (*scene) UseNamed(ledger.Claim)                                 {}
 func (s *scene) Grip(_ ledger.Ref, grip decide.Grip, _ ledger.Claim) { s.grip = grip }
 
 func (s *scene) Do(_ context.Context, at backend.Place, call decide.Call) (decide.Reply, error) {
-	if call.Op == decide.None {
+	if call.Op == decide.RecordLetIn {
+		s.recorded = append(s.recorded, call)
+		return decide.Reply{}, nil
+	} else if call.Op == decide.None {
 		return decide.Reply{}, nil
 	}
 	var names []string

@@ -116,6 +116,8 @@ func (r *Runner) reassert(ctx context.Context, at backend.Place, call decide.Cal
 	case errors.Is(err, backend.ErrRefused):
 		log.Info("Ignoring a stamp that the ledger refuses")
 		return reply, nil
+	case err == nil && reply.Row.Mark == ledger.MarkAlreadyEnded:
+		log.Info("Stopping a holder whose turn had already ended")
 	case err == nil:
 		log.Info("Re-asserted a hold that the ledger lacked", "grantedBy", stamp.Ledger, "ledger", at.LedgerID)
 	}

@@ -104,7 +104,7 @@ func (c claim) overridden() *cause.Cause {
 	switch {
 	case !c.row.Granted():
 		return nil
-	case c.row.Mark == ledger.MarkForceReleased || c.row.Mark == ledger.MarkTakenOver:
+	case c.row.Mark == ledger.MarkForceReleased || c.row.Mark == ledger.MarkTakenOver || c.row.Mark == ledger.MarkAlreadyEnded:
 		return cause.Marked(c.row)
 	case c.Unstoppable && c.holdLeft() < 0:
 		return c.overdue()

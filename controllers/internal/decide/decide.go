@@ -2,6 +2,7 @@ package decide
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -49,6 +50,10 @@ func Second(o Opening, reply Reply) Plan {
 	if len(c.Moves) > 0 {
 		return Plan{}
 	}
+	if o.Call.Op == Reassert && row.Granted() && row.Mark == ledger.MarkAlreadyEnded {
+		// It must not be told that it holds. The next pass stops it.
+		return Plan{Again: Aside}
+	}
 	view := c.view(r, row)
 	plan := Plan{Again: Earliest(r.again, c.leaseLeft(), c.RetryIn, c.retry(), retryAfter(o.Call.Op, reply))}
 
@@ -90,7 +95,7 @@ func Second(o Opening, reply Reply) Plan {
 	if row.Granted() && row.Note != r.note {
 		plan.Effects = append(plan.Effects, effect.Note{Text: r.note})
 	}
-	return plan
+	return c.recordLetIn(plan, row)
 }
 
 // Closes reports that the claim is being told of its end, and that its row stays until a later pass.
@@ -137,9 +142,10 @@ func Gripping(o Opening, reply Reply) (Grip, ledger.Claim) {
 }
 
 // Unserved is the call for a row whose namespace was dropped from --namespaces, or can't be read. Its pods can't
-// be seen, so a hold stays until the namespace is gone, which the finalizer of a pod that may run prevents.
+// be seen, so a hold stays until the namespace has been seen to go, which the finalizer of a pod that may run prevents.
 func Unserved(row *ledger.Row, namespaceGone bool) Call {
-	const note = "its namespace is not in its controller's --namespaces, or can't be read, so nothing will see it stop: serve it again, or force the release"
+	note := fmt.Sprintf("its namespace is missing, can't be read or is not in its controller's --namespaces, so nothing will see it stop: "+
+		"serve it again or, if you are sure that it has stopped, run in SQL: select dblock.force_release(%d)", row.Token)
 	switch {
 	case !row.Granted():
 		return Call{Op: Release}

@@ -45,6 +45,8 @@ const (
 	Note      Op = "note"
 	Raise     Op = "raise"
 	CountGap  Op = "gap"
+
+	RecordLetIn Op = "letIn"
 )
 
 // Call is one call of the ledger about one claim.

@@ -50,6 +50,8 @@ func rule(c claim) ruling {
 		return c.end(&workload.Ending{Phase: v1alpha1.PhaseWaiting, Cause: c.Paused})
 	case c.outage == nil && c.Lost:
 		return c.restore()
+	case c.row.Granted() && c.heldByMissing():
+		return c.keep(stop)
 	case c.row.Granted():
 		return c.hold(stop)
 	case c.outage == nil && c.idleStray() != nil:
@@ -148,6 +150,7 @@ func (c claim) wait(stop *cause.Cause) ruling {
 // stamp is a claim's, without a grant.
 func (c claim) stamp() object.Stamp {
 	stamp := object.Stamp{Claim: c.asked, Database: c.Standing.Database, Ledger: c.Standing.LedgerID}
+	stamp.Claim.Workload, stamp.Claim.Selector = c.Workload, c.Selector
 	// With a problem, the session may not be where the Secret says.
 	if c.Standing.Problem == nil {
 		stamp.Address = c.Standing.Address
@@ -198,7 +201,7 @@ func (c claim) hold(stop *cause.Cause) ruling {
 	renew := idle && (c.Vanished || c.Pods.Any(func(p proof.Pod) bool { return p.In(c.row) && p.Life == proof.DeclaredDead }))
 	// An External holder may take long to stop, and its pods that have stopped must be able to go.
 	if (valid || c.Open) && (r.enter || renew || len(record) != len(c.row.Pods)) {
-		r.call, r.void = Call{Op: Admit, Stamp: c.stamp(), Pods: record.Records(), Renew: renew, Idle: idle}, c.leaving(r.open)
+		r.call, r.void = Call{Op: Admit, Stamp: c.stamp(), Pods: c.records(record), Renew: renew, Idle: idle}, c.leaving(r.open)
 	}
 	if renew {
 		// Any of them may have been opened with the old token, unseen by the cache.

@@ -33,7 +33,7 @@ func (c claim) strayOutcome(stray Standing) ledger.Outcome {
 // uses reports whether a hold in a ledger that the claim has left may still guard something.
 // One that nothing was let in under must go, or the claim would wait for its own waiters.
 func (c claim) uses(stray *ledger.Row) bool {
-	return c.Open || stray == c.idleStray() || c.Pods.Any(func(p proof.Pod) bool {
+	return c.Open || c.Missing != "" && stray.State == ledger.StateHeld || stray == c.idleStray() || c.Pods.Any(func(p proof.Pod) bool {
 		return p.MayRun() && p.In(stray) || !c.Recorded && !c.Wants && !p.Stopped()
 	})
 }
@@ -43,7 +43,7 @@ func (c claim) uses(stray *ledger.Row) bool {
 func (c claim) idleStray() *ledger.Row {
 	for _, stray := range c.Strays {
 		held := stray.Retired && stray.Row.State == ledger.StateHeld && stray.Row.Mark == "" && stray.Database == c.Standing.Database
-		if !held || c.row.Granted() || c.OneTurn {
+		if !held || c.row.Granted() || c.OneTurn || c.Missing != "" {
 			continue
 		}
 		f := c.Work.Facts(stray.Row, stray.Row.Claim)

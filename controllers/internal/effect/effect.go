@@ -106,6 +106,12 @@ type Remember struct {
 // Raise gives the claim's hold the higher limits that this has.
 type Raise struct{ Claim ledger.Claim }
 
+// RecordLetIn stores in the claim's row what has been seen to start under it.
+type RecordLetIn struct {
+	Claim ledger.Claim
+	Pods  []ledger.Pod
+}
+
 // ClaimEvent records a cause on the object that a claim stands for, which need not have been read.
 type ClaimEvent struct{ Cause *cause.Cause }
 
@@ -116,19 +122,20 @@ type Drop struct {
 	Outcome ledger.Outcome
 }
 
-func (Gap) effect()        {}
-func (Raise) effect()      {}
-func (Remember) effect()   {}
-func (ClaimEvent) effect() {}
-func (Patch) effect()      {}
-func (Status) effect()     {}
-func (Condition) effect()  {}
-func (Unfinalize) effect() {}
-func (Delete) effect()     {}
-func (Event) effect()      {}
-func (LockEvent) effect()  {}
-func (Granted) effect()    {}
-func (Released) effect()   {}
-func (Opened) effect()     {}
-func (Note) effect()       {}
-func (Drop) effect()       {}
+func (Gap) effect()         {}
+func (Raise) effect()       {}
+func (RecordLetIn) effect() {}
+func (Remember) effect()    {}
+func (ClaimEvent) effect()  {}
+func (Patch) effect()       {}
+func (Status) effect()      {}
+func (Condition) effect()   {}
+func (Unfinalize) effect()  {}
+func (Delete) effect()      {}
+func (Event) effect()       {}
+func (LockEvent) effect()   {}
+func (Granted) effect()     {}
+func (Released) effect()    {}
+func (Opened) effect()      {}
+func (Note) effect()        {}
+func (Drop) effect()        {}

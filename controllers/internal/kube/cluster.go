@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/events"
+	"k8s.io/utils/lru"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dblock.dev/dblock/api/v1alpha1"
@@ -30,6 +31,7 @@ type Cluster struct {
 	client  client.Client
 	live    client.Reader
 	written written
+	deleted *lru.Cache
 	traffic report.Traffic
 
 	// due has the *dueCondition that each pod is to get, once later has called back.
@@ -39,7 +41,7 @@ type Cluster struct {
 
 // New returns a Cluster. later must arrange a call of [Cluster.WriteDue] for that pod.
 func New(cached client.Client, live client.Reader, owners read.Owners, recorder events.EventRecorder, later func(types.UID)) *Cluster {
-	c := &Cluster{Owners: owners, client: cached, live: live, written: newWritten(), later: later}
+	c := &Cluster{Owners: owners, client: cached, live: live, written: newWritten(), deleted: lru.New(mostDeletions), later: later}
 	c.Events, c.Routine = report.NewEvents(recorder, &c.traffic), report.NewLane(&c.traffic)
 	return c
 }

@@ -105,3 +105,13 @@ func AsksForRelease(dblock *v1alpha1.DBLock) bool {
 	_, ok := dblock.Annotations[v1alpha1.AnnotationForceRelease]
 	return ok
 }
+
+// NeverAcquired reports whether a request still waits for its turn. One whose Job is
+// suspended is left out, since it may have had a turn, which it is giving up.
+func NeverAcquired(request *v1alpha1.DBLock) bool {
+	if request.Status.Phase != v1alpha1.PhaseWaiting {
+		return request.Status.Phase == ""
+	}
+	acquired := meta.FindStatusCondition(request.Status.Conditions, v1alpha1.ConditionAcquired)
+	return acquired == nil || acquired.Reason != v1alpha1.ReasonWaitingForWorkload
+}

@@ -40,6 +40,8 @@ type Reader interface {
 	Owners
 	// Current returns ErrStale if an object is older than this controller's last write to it.
 	Current(object.Object) error
+	// SawDeleted reports whether a watch has delivered the deletion of this pod or request, after it was let in.
+	SawDeleted(uid string) bool
 	// Now is the controller's clock, by which an object's state is aged.
 	Now() time.Time
 }

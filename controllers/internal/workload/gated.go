@@ -42,6 +42,7 @@ type gated struct {
 
 	// Confirm sets these.
 	vanished bool
+	missing  string
 	restore  *Hold
 	// doomed: its namespace is being deleted. It is known only where an outage keeps an object.
 	doomed bool
@@ -91,14 +92,26 @@ func (g gated) confirm(ctx context.Context, r read.Reader, rows Rows) (gated, er
 			continue
 		}
 		for _, record := range row.Pods {
-			if g.pods.Any(func(p proof.Pod) bool { return string(p.UID) == record.UID }) {
+			i := slices.IndexFunc(g.pods, func(p proof.Pod) bool { return string(p.UID) == record.UID })
+			if i >= 0 && (!record.LetIn || !object.HasGate(g.pods[i].Pod)) {
 				continue
 			}
 			// The cache keeps too little of a pod that has nothing of ours on it.
 			pod, err := read.Get[corev1.Pod](ctx, r, read.Live, g.ref.Namespace, record.Name, record.UID)
 			if err != nil {
 				return g, err
-			} else if pod == nil {
+			}
+			// No gate is ever put back, so a pod that has one again is a copy from before it was let in.
+			unseen := pod == nil && !r.SawDeleted(record.UID) || pod != nil && object.HasGate(pod)
+			switch {
+			case record.LetIn && unseen:
+				g.missing = "pod/" + record.Name
+				continue
+			case i >= 0 && !unseen:
+				return g, read.ErrStale
+			case i >= 0:
+				continue
+			case pod == nil:
 				g.vanished = g.vanished || row == rows.Row
 				continue
 			}
@@ -206,7 +219,7 @@ func (g gated) ask(patience terms.Patience) Ask {
 }
 
 func (g gated) facts(row *ledger.Row, asked ledger.Claim) Facts {
-	f := Facts{Pods: g.pods, Running: g.running(row), Recorded: true, Vanished: g.vanished, Lost: len(g.lost(row)) > 0, Restore: g.restore}
+	f := Facts{Pods: g.pods, Running: g.running(row), Recorded: true, Vanished: g.vanished, Missing: g.missing, Lost: len(g.lost(row)) > 0, Restore: g.restore}
 	f.Admitted, f.Moves, f.Unreadable = f.Running, g.placing.moves, g.placing.obstacle.Is(v1alpha1.ReasonOwnerUnreadable)
 	if len(f.Running) > 0 {
 		f.Stamp = f.Running[0].Stamp

@@ -29,6 +29,9 @@ func (g gated) show(v View, failure *cause.Cause) (effects effect.List) {
 			effects = append(effects, turnAway(v, pod, *ending)...)
 			continue
 		}
+		if pod.MayRun() && pod.Stamp == nil && v.Row.Blocks() && pod.In(v.Row) && !object.Deleting(pod) && v.Stop == nil {
+			effects = append(effects, restamp(v, pod.Pod))
+		}
 		w := wordPastGate(v, pod)
 		switch {
 		case !pod.Gated() || v.Wait.Withheld(told(pod.Pod)):
@@ -56,6 +59,17 @@ func (g gated) show(v View, failure *cause.Cause) (effects effect.List) {
 		effects = append(effects, tell(pod, w, v.Now, letGo)...)
 	}
 	return append(witness(v, g.ran(v.Row)), effects...)
+}
+
+// restamp gives a running pod back what kubectl replace has dropped.
+func restamp(v View, pod *corev1.Pod) effect.Patch {
+	return effect.Edit("restamp", pod, func(pod *corev1.Pod) {
+		v.Stamp.ApplyTo(pod)
+		object.AddFinalizer(pod)
+		if slices.ContainsFunc(v.Row.Pods, func(p ledger.Pod) bool { return p.UID == string(pod.UID) && p.Joined }) {
+			object.Join(pod, v.Row.Claim.Ref)
+		}
+	})
 }
 
 // Warn tells the recorded pods that have stopped.
@@ -107,8 +121,7 @@ func (g gated) needsFinalizer(v View, pod proof.Pod) bool {
 		// Once its hold was ended without proof, there is nothing left to prove.
 		return !deleting || g.requested || !pod.In(v.Row) || v.Row.State != ledger.StateEnded
 	case v.Outage != nil:
-		// A recorded pod that is gone counts as stopped. So an outage needn't hold up
-		// a node's drain, or the deletion of a namespace that the database was in.
+		// If it went now, a later controller would find it missing, and keep its hold.
 		return !deleting || v.Outage.Inconclusive() || awaitsRecord(pod) && v.canRecord(g.doomed)
 	case pod.In(v.Row):
 		return true

@@ -31,7 +31,9 @@ type request struct {
 	// Confirm sets these.
 	stillRunning, namesakes proof.Pods
 	restore                 *Hold
-	// doomed: its namespace is being deleted. It is known only for a deleted run-once request.
+	// missing: its row says that it was acquired, and it is gone unseen, or is a copy from before that.
+	missing bool
+	// doomed: its namespace is being deleted. It is known only for a deleted request, under once or in an outage.
 	doomed bool
 }
 
@@ -161,10 +163,13 @@ func (q request) Ask() Ask {
 }
 
 func (q request) Confirm(ctx context.Context, r read.Reader, rows Rows) (_ Workload, err error) {
+	if q, err = q.withRows(ctx, r, rows); err != nil {
+		return q, err
+	}
 	if q.guests, err = q.confirmGuests(ctx, r, rows); err != nil {
 		return q, err
 	}
-	if q.dblock != nil && q.once() && object.Deleting(q.dblock) && object.HasFinalizer(q.dblock) {
+	if q.dblock != nil && (q.once() || !rows.Known) && q.awaitsRecord() {
 		if q.doomed, err = terminating(ctx, r, q.ref.Namespace); err != nil {
 			return q, err
 		}
@@ -177,7 +182,7 @@ func (q request) Confirm(ctx context.Context, r read.Reader, rows Rows) (_ Workl
 		q.holder = q.holder.with(job)
 	}
 	switch {
-	case q.dblock == nil || !rows.Known:
+	case !rows.Known || q.missing || q.dblock == nil && q.holder.uid == "":
 	case q.open() && Lost(q.dblock, rows.Row) != nil:
 		var live *v1alpha1.DBLock
 		if live, err = read.Get[v1alpha1.DBLock](ctx, r, read.Live, q.ref.Namespace, q.ref.Name, q.ref.UID); live != nil {
@@ -185,15 +190,46 @@ func (q request) Confirm(ctx context.Context, r read.Reader, rows Rows) (_ Workl
 		}
 	case !q.open() && !q.holder.external() && rows.Row.Granted() && rows.Row.State == ledger.StateHeld:
 		// No pod that starts from now on can pass its kubectl wait, so this list is complete.
-		if q.stillRunning, err = q.holder.stillRunning(ctx, r); err == nil && q.holder.gone() {
+		if q.stillRunning, err = q.holder.stillRunning(ctx, r); err == nil && q.holder.gone() && q.dblock != nil {
 			q.namesakes, err = q.holder.namesakes(ctx, r, q.condition().LastTransitionTime.Time)
 		}
 	}
 	return q, err
 }
 
+// withRows goes by what its row knows better than the request does. kubectl
+// replace drops a request's stamp, and its holder's name may be that of a new Job by now.
+func (q request) withRows(ctx context.Context, r read.Reader, rows Rows) (_ request, err error) {
+	row := rows.Row
+	if i := slices.IndexFunc(rows.Strays, (*ledger.Row).Blocks); i >= 0 && !row.Granted() {
+		row = rows.Strays[i]
+	}
+	if row == nil {
+		return q, nil
+	}
+	letIn := row.Granted() && row.Claim.LetIn
+	if q.dblock == nil {
+		q.missing, q.holder = letIn && !r.SawDeleted(q.ref.UID), holderOf(row.Claim)
+		return q, nil
+	}
+	if q.missing = letIn && object.NeverAcquired(q.dblock); q.missing {
+		live, err := read.Get[v1alpha1.DBLock](ctx, r, read.Live, q.ref.Namespace, q.ref.Name, q.ref.UID)
+		if live == nil || !object.NeverAcquired(live) {
+			return q, cmp.Or(err, read.ErrStale)
+		}
+	}
+	if q.stamp == nil && row.Granted() {
+		q.stamp = &object.Stamp{Claim: row.Claim}
+	}
+	if bound := row.Claim.Workload; bound != "" && bound != q.holder.uid {
+		q.holder, err = holder{Holder: q.holder.Holder, namespace: q.ref.Namespace, uid: bound, selector: row.Claim.Selector}.observe(ctx, r)
+	}
+	return q, err
+}
+
 func (q request) Facts(row *ledger.Row, asked ledger.Claim) Facts {
 	f := q.ownFacts(row).withGuests(q.guests.facts(row, asked))
+	f.LetIn, f.Workload, f.Selector = q.open(), q.holder.uid, q.holder.selector
 	if q.open() || q.toldToStop() != nil {
 		_, run := q.dblock.Labels[v1alpha1.LabelRun]
 		f.External, f.Unstoppable, f.Told = q.holder.external(), q.holder.external() && !run, q.toldToStop()
@@ -208,13 +244,15 @@ func (q request) ownFacts(row *ledger.Row) Facts {
 			"the lock is free once it has stopped", q.holder, q.namesakes[0].Name)
 	}
 	switch {
+	case q.missing:
+		f.Missing = "request " + q.ref.Name
 	case q.dblock == nil && row.Granted():
-		// It went during an outage, perhaps before the mark that its row has now.
+		// It may have gone before the mark that its row has now.
 		f.Outcome = ledger.OutcomeReleased
 	case q.dblock == nil:
 	case q.over():
 		f.Succeeded, f.Outcome = q.succeeded(), q.outcome(row)
-		f.Owes = f.Succeeded && q.once() && !q.doomed && object.Deleting(q.dblock)
+		f.Owes = !q.doomed && q.awaitsRecord()
 	case q.open():
 		return q.factsWhileOpen(row)
 	case q.holder.over:
@@ -236,7 +274,7 @@ func (q request) factsWhileOpen(row *ledger.Row) Facts {
 		Pods: q.holder.pods, Running: q.holder.pods.Unstopped(), OneTurn: true,
 		Open: true, Stamp: q.stamp, Lost: Lost(q.dblock, row) != nil, Restore: q.restore,
 		// kubectl replace drops the stamp and the finalizer, which Bind puts back.
-		Enters: (q.stamp == nil || !object.HasFinalizer(q.dblock)) && !deleting,
+		Enters: (object.StampOf(q.dblock) == nil || !object.HasFinalizer(q.dblock)) && !deleting,
 	}
 	switch result := q.holder.result(q.once()); {
 	case q.toldToStop() != nil:

@@ -94,6 +94,7 @@ func (f Facts) withGuests(g Facts) Facts {
 	f.Pods = slices.Concat(g.Pods, f.Pods.Where(func(p proof.Pod) bool { return !g.Pods.Has(p) }))
 	f.Running = slices.Concat(g.Running, f.Running.Where(func(p proof.Pod) bool { return !g.Pods.Has(p) }))
 	f.Admitted, f.Stamp, f.Note = g.Running, cmp.Or(f.Stamp, g.Stamp), cmp.Or(f.Note, g.Note)
+	f.Missing, f.Owes = cmp.Or(f.Missing, g.Missing), f.Owes || g.Owes
 	f.Lost, f.Restore = f.Lost || g.Lost, cmp.Or(g.Restore, f.Restore)
 	if f.Open {
 		f.Wants, f.Enters, f.Joining = g.Wants, f.Enters || g.Enters, g.Joining

@@ -31,6 +31,19 @@ type holder struct {
 	over, suspended bool
 }
 
+// holderOf returns the Job or Pod that a row's request was bound to, or the zero holder.
+func holderOf(claim ledger.Claim) holder {
+	if claim.Workload == "" {
+		return holder{}
+	}
+	h := holder{namespace: claim.Namespace, uid: claim.Workload, selector: claim.Selector}
+	h.Kind = v1alpha1.HolderJob
+	if _, h.Name, _ = strings.Cut(claim.Holder, "/"); claim.Selector == "" {
+		h.Kind = v1alpha1.HolderPod
+	}
+	return h
+}
+
 // result says how its work stands.
 func (h holder) result(once bool) result {
 	if h.Kind == v1alpha1.HolderPod {

@@ -23,7 +23,7 @@ import (
 // Bind ties the request to its terms and its holder. Its token goes in its status.
 func (q request) Bind(stamp object.Stamp) effect.List {
 	stamp.Object, stamp.Workload, stamp.Selector = q.dblock.UID, q.holder.uid, q.holder.selector
-	if object.HasFinalizer(q.dblock) && reflect.DeepEqual(q.stamp, &stamp) {
+	if object.HasFinalizer(q.dblock) && reflect.DeepEqual(object.StampOf(q.dblock), &stamp) {
 		return nil
 	}
 	return effect.List{effect.Edit("bind", q.dblock, func(dblock *v1alpha1.DBLock) {
@@ -159,12 +159,19 @@ func (q request) tellToStop(v View) effect.List {
 // mustStay reports whether a request that wants no more of the lock still needs its finalizer.
 func (q request) mustStay(v View) bool {
 	if v.Outage != nil {
-		// The row of a request that is gone is released at the next connection,
-		// so an outage needn't hold up a deletion once the pods have stopped.
 		return !object.Deleting(q.dblock) || v.Outage.Inconclusive() || len(q.holder.pods.Unstopped()) > 0 || len(q.guests.running(nil)) > 0 ||
-			q.once() && q.succeeded() && v.canRecord(q.doomed)
+			q.awaitsRecord() && v.canRecord(q.doomed)
 	}
 	return v.Row != nil && !v.Row.Aside
+}
+
+// awaitsRecord reports a deleted request that may have had a turn. If it went before that turn's
+// end was in the ledger, a later controller would find it missing, and keep its hold.
+func (q request) awaitsRecord() bool {
+	if !object.Deleting(q.dblock) || !object.HasFinalizer(q.dblock) {
+		return false
+	}
+	return !object.NeverAcquired(q.dblock) && q.condition().Reason != v1alpha1.ReasonWaitTimeout
 }
 
 // tell writes the request's status, if there is a cause and that is a change.

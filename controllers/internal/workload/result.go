@@ -152,9 +152,9 @@ func witness(v View, pods proof.Pods) (effects effect.List) {
 	return effects
 }
 
-// awaitsRecord reports a deleted pod that is kept as the evidence of a success under once.
+// awaitsRecord reports a deleted pod that is kept as the evidence of its own end.
 func awaitsRecord(p proof.Pod) bool {
-	return p.Stamp != nil && p.Stamp.Claim.Once != nil && !p.Joined && object.Deleting(p) && object.HasFinalizer(p) && p.Succeeded() && !p.CutShort()
+	return p.Stamp != nil && object.Deleting(p) && object.HasFinalizer(p) && p.Stopped()
 }
 
 // canRecord reports whether an outage may end with the object still there. It can't

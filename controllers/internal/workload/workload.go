@@ -101,6 +101,9 @@ type Facts struct {
 	Unreadable bool
 	// Vanished: the API server has confirmed that a recorded pod is gone.
 	Vanished bool
+	// Missing names a pod or a request that its row shows as let in, and the cluster doesn't, though
+	// nobody saw it end. It is "" if there is none.
+	Missing string
 	// Unwatched: the cache may never show that Running have stopped.
 	Unwatched bool
 
@@ -115,6 +118,10 @@ type Facts struct {
 
 	// Open: it has been told to go, and work may start at any time until it is told otherwise.
 	Open bool
+	// LetIn: that word is on a request, whose row must say so.
+	LetIn bool
+	// Workload and Selector are what a request is bound to, as in [ledger.Claim].
+	Workload, Selector string
 	// Gate is the object that such a word is written on, while one may be in flight.
 	Gate object.Object
 	// Stamp is what its work was let in with. It binds while the ledger can't be read.
@@ -132,7 +139,7 @@ type Facts struct {
 	// Pending: nothing runs, but Kubernetes has yet to say how its last pods count.
 	// It keeps its hold, with those pods recorded, however long that takes.
 	Pending bool
-	// Owes: it keeps an object from going, until its success can be recorded.
+	// Owes: it keeps an object from going, until its end can be recorded.
 	Owes bool
 	// Patience is how long it keeps its hold with no pod, waiting for its next one.
 	Patience time.Duration

@@ -18,6 +18,7 @@ const (
 	OpAdmit    Op = "admit"
 	OpReassert Op = "reassert"
 	OpRemark   Op = "remark"
+	OpLetIn    Op = "letIn"
 	OpRaise    Op = "raise"
 	OpBlame    Op = "blame"
 	OpAnnounce Op = "announce"

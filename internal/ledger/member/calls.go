@@ -42,6 +42,7 @@ func (m *Member) Resume(ctx context.Context, ref ledger.Ref, pods []ledger.Pod, 
 
 // Reassert records a hold that is running although the ledger lacks it, or
 // lacks some of its pods. slot is the one that it has been told, or nil.
+// If the history has the hold's end, the row is an ended one, with [ledger.MarkAlreadyEnded].
 func (m *Member) Reassert(ctx context.Context, claim ledger.Claim, token int64, slot *int32, pods []ledger.Pod) error {
 	_, err := m.change(ctx, claim.Ref, batch.Request{Op: batch.OpReassert, Claim: &claim, Token: token, Slot: slot, Pods: pods})
 	return err
@@ -61,6 +62,13 @@ func (m *Member) change(ctx context.Context, ref ledger.Ref, r batch.Request) (l
 // Note sets the explanation that every cluster's status shows beside a holder.
 func (m *Member) Note(ctx context.Context, ref ledger.Ref, note string) error {
 	_, err := m.worker.Submit(ctx, &batch.Call{Request: batch.Request{Op: batch.OpRemark, Note: note}, Ref: ref})
+	return err
+}
+
+// RecordLetIn stores which of a hold's pods have been let in, and the claim's LetIn, Workload and
+// Selector. It is for work that has started, so nothing waits on it.
+func (m *Member) RecordLetIn(ctx context.Context, claim ledger.Claim, pods []ledger.Pod) error {
+	_, err := m.worker.Submit(ctx, &batch.Call{Request: batch.Request{Op: batch.OpLetIn, Claim: &claim, Pods: pods}, Ref: claim.Ref})
 	return err
 }
 

@@ -262,8 +262,33 @@ begin
     return dblock.reply('Granted', claim_seq);
 end $$;
 
+-- Records what the member has seen start under a hold. A request that an older
+-- release granted also gets its workload here.
+create or replace function dblock.record_let_in(me int, claim_seq bigint, asked jsonb, its_pods jsonb) returns jsonb
+language plpgsql as $$
+begin
+    update dblock.claims set pods = its_pods, claim = claim || jsonb_strip_nulls(
+        jsonb_build_object('letIn', asked -> 'letIn', 'workload', asked -> 'workload', 'selector', asked -> 'selector'))
+    where seq = claim_seq and member = me;
+    return dblock.reply('Noted', claim_seq);
+end $$;
+
+-- Whether the history has the end of the turn that a token was for. It has only a turn's last
+-- token, and a Job or a run may have had earlier ones since it queued. Tokens are times.
+create or replace function dblock.token_ended(claim_seq bigint, its_token bigint) returns boolean
+language plpgsql stable as $$
+begin
+    return exists (
+        select from dblock.claims c join dblock.turns t on t.lock = c.lock
+        where c.seq = claim_seq and (t.token = its_token
+            or c.claim ->> 'kind' in ('Job', 'Run') and t.holder = c.claim ->> 'holder'
+                and t.cluster = (select cluster from dblock.members where id = c.member)
+                and its_token between extract(epoch from t.queued_at) * 1000000 and t.token));
+end $$;
+
 -- Puts back a hold that the cluster shows and the ledger lacks. It asks nobody:
--- the work is running, and the row keeps others out until it stops.
+-- the work is running, and the row keeps others out until it stops. If the hold has
+-- ended, it is the cluster that has lost commits, and the row only has the work stopped.
 create or replace function dblock.reassert_hold(me int, asked jsonb, its_token bigint, its_pods jsonb) returns jsonb
 language plpgsql as $$
 declare
@@ -278,7 +303,14 @@ begin
     end if;
     update dblock.ledger set last_token = greatest(last_token, its_token);
 
-    if c.state = 'waiting' then
+    if c.state = 'waiting' and dblock.token_ended(c.seq, its_token) then
+        perform dblock.drop_wants(c.seq);
+        update dblock.claims
+        set state = 'ended', mark = 'AlreadyEnded', token = its_token, pods = its_pods, blocker = null,
+            granted_at = clock_timestamp(), pods_at = clock_timestamp()
+        where seq = c.seq;
+        perform dblock.announce(asked);
+    elsif c.state = 'waiting' then
         insert into dblock.fences (token) values (its_token) on conflict do nothing;
         perform dblock.hold(c.seq, its_token, its_pods);
         perform dblock.announce(asked);
@@ -290,7 +322,7 @@ begin
         end if;
         update dblock.claims set pods = its_pods, token = c.token where seq = c.seq;
     end if;
-    update dblock.claims set reasserted_at = clock_timestamp(), gaps = greatest(gaps, 1) where seq = c.seq;
+    update dblock.claims set reasserted_at = clock_timestamp(), gaps = greatest(gaps, 1) where seq = c.seq and state <> 'ended';
     return dblock.reply('Granted', c.seq);
 end $$;
 

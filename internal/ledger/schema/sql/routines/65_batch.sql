@@ -52,6 +52,8 @@ begin
         its_seq := dblock.reassert_hold(me, asked, coalesce((request ->> 'token')::bigint, 0), request -> 'pods') #>> '{row,seq}';
         update dblock.claims set slot = (request ->> 'slot')::int where seq = its_seq and request ? 'slot';
         return dblock.reply('Granted', its_seq);
+    when 'letIn' then
+        return dblock.record_let_in(me, its_seq, asked, request -> 'pods');
     when 'raise' then
         return dblock.raise_limits(me, its_seq, asked -> 'mutexes');
     when 'remark' then

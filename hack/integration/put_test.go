@@ -1,0 +1,81 @@
+package integration
+
+import (
+	"slices"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dblock.dev/dblock/api/v1alpha1"
+)
+
+// put does what kubectl replace does with a manifest that has no annotations and no finalizers.
+func (e *env) put(object client.Object) {
+	e.Helper()
+	e.must(retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		e.must(e.get(object.GetName(), object))
+		object.SetAnnotations(nil)
+		object.SetFinalizers(nil)
+		return e.client.Update(e.Context(), object)
+	}))
+}
+
+func TestARequestThatIsPutAgainStaysBoundToItsJob(t *testing.T) {
+	t.Parallel()
+	for name, olderRow := range map[string]bool{"NewRow": false, "RowOfAnOlderRelease": true} {
+		t.Run(name, func(t *testing.T) {
+			e := setup(t)
+			request, job := requestOnOrders("upgrade"), newJob("upgrade", "", lingering)
+			request.Spec.Holder.Kind = v1alpha1.HolderJob
+			e.create(newLock(orders), request, job)
+			old := e.awaitStart("job/upgrade")
+			e.awaitPhase("upgrade", v1alpha1.PhaseAcquired)
+			e.enqueue(newJob("next", orders))
+			if olderRow {
+				e.must(e.controller.Stop())
+				e.exec(e.db, "update dblock.claims set claim = claim - '{workload,selector,letIn}'::text[]")
+				e.must(e.controller.Start())
+				e.awaitLetIn()
+			}
+
+			e.delete(job)
+			e.awaitTerminating(old)
+			e.create(newJob("upgrade", ""))
+			namesake := e.awaitRuns("job/upgrade", 2)[1]
+			e.put(request)
+			e.exit(namesake, 0)
+			e.wantNoStartFor(2*grace, "job/next")
+			if uid := e.awaitPhase("upgrade", v1alpha1.PhaseAcquired).HolderUID; uid != string(job.UID) {
+				t.Errorf("status.holderUID is %s, want the first Job's, %s", uid, job.UID)
+			}
+			e.handOver(old, 0)
+		})
+	}
+}
+
+func TestARequestThatLosesItsFinalizerAndGoesWaitsForItsJob(t *testing.T) {
+	e := setup(t)
+	request := requestOnOrders("upgrade")
+	request.Spec.Holder.Kind = v1alpha1.HolderJob
+	e.create(newLock(orders), request, newJob("upgrade", ""))
+	run := e.awaitStart("job/upgrade")
+	e.awaitPhase("upgrade", v1alpha1.PhaseAcquired)
+	e.enqueue(newJob("next", orders))
+	e.delete(request)
+	e.put(request)
+	e.awaitGone(request)
+	e.handOver(run, 0)
+}
+
+func TestARunningPodThatIsPutAgainGetsItsFinalizerBack(t *testing.T) {
+	e := setup(t)
+	pod := newPod("first", orders)
+	run := e.holdOrders(pod)
+	e.put(pod)
+	e.awaitPod(run, "given back its finalizer and its stamp", func(pod *corev1.Pod) bool {
+		return slices.Contains(pod.Finalizers, v1alpha1.Finalizer) && pod.Annotations[v1alpha1.AnnotationClaim] != ""
+	})
+	e.handOver(run, 0)
+}
