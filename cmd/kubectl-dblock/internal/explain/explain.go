@@ -33,6 +33,8 @@ type explanation struct {
 	Waiting  int32 `json:"waiting,omitempty"`
 	// Pause is set while the lock is paused.
 	Pause *v1alpha1.Pause `json:"pause,omitempty"`
+	// Change says what a lock that has new keys or a new database still waits for.
+	Change string `json:"change,omitempty"`
 	// Ahead are the earlier waiters that have something to explain.
 	Ahead []v1alpha1.Contender `json:"ahead,omitempty"`
 	// Holders are those in its way, or itself if it holds.
@@ -86,6 +88,14 @@ func (s *subject) blockers() []v1alpha1.Contender {
 	})
 }
 
+// lockChange returns what the subject's lock waits for before it takes its new keys or database, or "".
+func (s *subject) lockChange() string {
+	if s.lock == nil || objects.Ready(s.lock).Reason != v1alpha1.ReasonLockChanged {
+		return ""
+	}
+	return objects.Ready(s.lock).Message
+}
+
 func explain(s *subject) explanation {
 	e := explanation{Subject: s.name, Reason: s.state.Reason, Message: s.state.Message, Lock: s.lockName}
 	suggest := func(purpose, format string, args ...any) {
@@ -107,7 +117,7 @@ func explain(s *subject) explanation {
 			if s.state.Reason != v1alpha1.ReasonWaiting {
 				e.Message = s.state.Message
 			}
-			if s.state.Reason == v1alpha1.ReasonLockChanged {
+			if e.Change = s.lockChange(); e.Change != "" || s.state.Reason == v1alpha1.ReasonLockChanged {
 				e.Holders = status.Holders
 			}
 		}
@@ -124,6 +134,8 @@ func explain(s *subject) explanation {
 		e.Pods = append(e.Pods, sharer{pod.Name, state})
 	}
 	switch {
+	case s.request != nil && s.request.DeletionTimestamp == nil && objects.Stopping(s.request) != nil:
+		suggest("once its work has stopped; kubectl dblock run does this by itself", "kubectl dblock release %s -n %s --failed", s.request.Name, s.namespace)
 	case e.Reason == v1alpha1.ReasonPaused || e.Pause != nil && objects.Queued(e.Reason):
 		suggest("once the reason for the pause is gone", "kubectl dblock resume %s -n %s", s.lockName, s.namespace)
 	case s.kin != nil:
@@ -136,6 +148,8 @@ func explain(s *subject) explanation {
 				fmt.Sprintf("if it is part of that holder's work, and that goes on, it waits behind its own pipeline: create it again with the label %s: %s", v1alpha1.LabelLock, request),
 			})
 		}
+	case s.lockChange() != "" && objects.Queued(e.Reason):
+		suggest("to follow what the lock waits for", "kubectl dblock status %s -n %s --watch", s.lockName, s.namespace)
 	case e.Reason == v1alpha1.ReasonWaitingForSQL || e.SQLClient != "":
 		if s.lock != nil && slices.ContainsFunc(s.lock.Spec.Mutexes, func(m v1alpha1.Mutex) bool { return m.MySQL != nil }) {
 			suggest("on MySQL, if that client is there: its Id is the connection's number", "show full processlist")
@@ -220,6 +234,9 @@ func (e explanation) Text() string {
 	}
 	if e.Pause != nil {
 		render.Sayf(&out, "Pause:   %s", e.Pause)
+	}
+	if e.Change != "" {
+		render.Sayf(&out, "Change:  %s", e.Change)
 	}
 	if e.Position > 0 {
 		render.Sayf(&out, "Queue:   number %d of %d", e.Position, e.Waiting)

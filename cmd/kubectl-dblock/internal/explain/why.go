@@ -97,6 +97,13 @@ func (s *subject) aboutDBLock(dblock *v1alpha1.DBLock) {
 	if !dblock.IsRequest() {
 		return
 	}
+	if told := objects.Stopping(dblock); told != nil {
+		s.state = *told
+		s.state.Message = "it has been told to stop, and holds until it is released: " + told.Message
+		if dblock.DeletionTimestamp != nil {
+			s.state.Message = "it was told to stop, is deleted, and waits for the controller to release it: " + told.Message
+		}
+	}
 	if s.request = dblock; dblock.Spec.LockRef != nil {
 		s.lockName = dblock.Spec.LockRef.Name
 	}
@@ -211,6 +218,10 @@ func findLock(ctx context.Context, c *cluster.Client, s *subject) error {
 	}
 	if !declared.IsRequest() {
 		s.lock = declared
+	}
+	if s.lockChange() != "" {
+		// No other lock would show the holders of this one's old keys.
+		return nil
 	}
 	// The holder in the way may be missing from this status: a request's shows only
 	// the request itself, and a lock's only its first holders.

@@ -36,6 +36,28 @@ func Ready(dblock *v1alpha1.DBLock) metav1.Condition {
 	return Condition(dblock, v1alpha1.ConditionReady)
 }
 
+// Stopping returns the condition that tells an acquired request's holder to stop, or nil.
+// That is never taken back, so it counts whatever its generation.
+func Stopping(request *v1alpha1.DBLock) *metav1.Condition {
+	// An older controller sets only Replaced.
+	for _, kind := range []string{v1alpha1.ConditionStopping, v1alpha1.ConditionReplaced} {
+		if request.Status.Phase == v1alpha1.PhaseAcquired && meta.IsStatusConditionTrue(request.Status.Conditions, kind) {
+			return meta.FindStatusCondition(request.Status.Conditions, kind)
+		}
+	}
+	return nil
+}
+
+// Gap returns what a request says of a time when its hold kept no plain SQL client out, or "".
+func Gap(request *v1alpha1.DBLock) string {
+	acquired := ptr.Deref(meta.FindStatusCondition(request.Status.Conditions, v1alpha1.ConditionAcquired), Unseen)
+	// A request that has ended keeps the reason for that, so only its message can tell.
+	if acquired.Reason == v1alpha1.ReasonSessionLost || acquired.Reason == v1alpha1.ReasonReasserted || strings.Contains(acquired.Message, "its hold had a gap") {
+		return acquired.Message
+	}
+	return ""
+}
+
 // Queued reports whether a reason is that of a waiter with which nothing is wrong.
 func Queued(reason string) bool {
 	return slices.Contains([]string{v1alpha1.ReasonWaiting, v1alpha1.ReasonWaitingForSQL, v1alpha1.ReasonLockChanged, v1alpha1.ReasonPaused}, reason)

@@ -36,8 +36,9 @@ type statusOfAll struct {
 
 func (s statusOfAll) Text() string {
 	// Leave out requests that hold or wait through a lock, since that lock's rows show them.
+	// One that must stop stays: while the database is down, its lock shows no holder.
 	dblocks := slices.DeleteFunc(slices.Clone(s.Items), func(l v1alpha1.DBLock) bool {
-		return l.Spec.LockRef != nil && (l.Status.Phase == v1alpha1.PhaseAcquired || objects.Queued(objects.Ready(&l).Reason))
+		return l.Spec.LockRef != nil && objects.Stopping(&l) == nil && (l.Status.Phase == v1alpha1.PhaseAcquired || objects.Queued(objects.Ready(&l).Reason))
 	})
 	if len(dblocks) == 0 {
 		return "No DBLocks found.\n"
@@ -88,6 +89,9 @@ func statusRows(dblock *v1alpha1.DBLock) (rows []statusRow) {
 		// The message of an ordinary hold would only repeat the other columns.
 		if usable.Reason != v1alpha1.ReasonAcquired || status.Note != "" {
 			row.note = usable.Message
+		}
+		if told := objects.Stopping(dblock); told != nil {
+			row.state, row.note = "request stopping", told.Message
 		}
 		return []statusRow{row}
 	}

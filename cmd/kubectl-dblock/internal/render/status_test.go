@@ -2,6 +2,7 @@ package render
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -70,5 +71,17 @@ func TestStatusTable(t *testing.T) {
 		if got := statusTable(dblocks, withNamespace); got != want {
 			t.Errorf("got\n%swant\n%s", got, want)
 		}
+	}
+}
+
+func TestStatusListsARequestThatMustStop(t *testing.T) {
+	request := v1alpha1.DBLock{
+		Spec: v1alpha1.DBLockSpec{LockRef: &v1alpha1.LocalRef{Name: "orders"}, Holder: &v1alpha1.Holder{Name: "ci"}},
+		Status: v1alpha1.DBLockStatus{Phase: v1alpha1.PhaseAcquired, Conditions: []metav1.Condition{
+			{Type: v1alpha1.ConditionStopping, Status: metav1.ConditionTrue, Reason: v1alpha1.ReasonSessionLost, Message: "its lock was dropped"},
+		}},
+	}
+	if text := StatusList([]v1alpha1.DBLock{request}, false).Text(); !strings.Contains(text, "request stopping") || !strings.Contains(text, "its lock was dropped") {
+		t.Errorf("got\n%s", text)
 	}
 }
