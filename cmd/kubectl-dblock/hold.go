@@ -19,12 +19,12 @@ func runCommand(k *kubectl) *cobra.Command {
 		Long: `Wait for a lock, run a command with DBLOCK_TOKEN and DBLOCK_REQUEST set, and release the lock
 once the command and every process that it started have stopped. On a lock with a limit, DBLOCK_SLOT is set too.
 Pods with the label dblock.dev/lock=$DBLOCK_REQUEST share the hold, and so does a run within this one.
-Signals go to all of them. They are stopped if the lock is lost, or this program is killed.
+Signals go to all of them. They are stopped if the lock is lost, or this program is killed or frozen.
 
 The exit code is the command's, or:
     0  the lock's policy skipped the command
    75  the lock was busy or paused (--no-wait), or a newer claim superseded this one
-   76  the lock was lost, or a newer claim replaced this one, and the command was stopped
+   76  the lock was lost, or its holder was told to stop, as by a newer claim
   124  no turn in time (--timeout)
   125  any other failure of dblock
   126  the command can't be run
@@ -54,7 +54,7 @@ With --name and --holder it is safe to repeat: it takes over that holder's reque
 
 The exit code is:
     0  the lock is held
-   75  the lock was busy or paused (--no-wait), or its policy skipped, superseded or replaced this turn
+   75  the lock was busy or paused (--no-wait), or this turn was skipped, superseded or told to stop
   124  no turn in time (--timeout)
   125  any other failure`,
 		Example:           "  kubectl dblock acquire production --name deploy-42 --holder ci-run-42",
@@ -95,7 +95,8 @@ func releaseCommand(k *kubectl) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "release (REQUEST [--failed] | LOCK --force --token N)",
 		Short: "End a request, or force one hold free with no proof that it has stopped",
-		Long: "End a request that acquire made. It is safe to repeat.\n\n" +
+		Long: "End a request that acquire made. It is safe to repeat. Any run under the request is stopped first.\n" +
+			"It exits with 76 if the hold had been lost or told to stop, and deletes the request all the same.\n\n" +
 			"With --force, free one hold of this namespace, in any cluster. That needs the right to patch the DBLock.\n\n" + hold.ReleaseRisk,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: k.completeDBLocks,

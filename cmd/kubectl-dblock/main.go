@@ -26,11 +26,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"dblock.dev/dblock/cmd/kubectl-dblock/internal/exit"
+	"dblock.dev/dblock/cmd/kubectl-dblock/internal/family"
 )
 
 var version = "dev"
 
 func main() {
+	family.BeGuardIfAsked()
 	log.SetLogger(logr.Discard())
 	klog.SetLogger(logr.Discard())
 	root := newRoot()

@@ -1,8 +1,13 @@
 package integration
 
 import (
+	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+
+	"k8s.io/apimachinery/pkg/api/meta"
 
 	"dblock.dev/dblock/api/v1alpha1"
 )
@@ -109,8 +114,56 @@ func TestRunWithinAnAcquiredRequestIsStoppedWithIt(t *testing.T) {
 	e.create(newLock(orders), newLock("other"))
 	e.acquire(0, orders, "--name", deploy)
 	e.startPlugin("run", "other", "--", "sh", "-c", `DBLOCK_REQUEST=deploy exec "$PLUGIN" -n "$NAMESPACE" run orders --holder earlier --no-wait -- true`).wantExit(75)
-	inner := e.startPlugin("run", "other", "--", "sh", "-c", `DBLOCK_REQUEST=deploy exec "$PLUGIN" -n "$NAMESPACE" run orders -- sh -c 'echo started; sleep 600'`)
+	tidied := filepath.Join(t.TempDir(), "tidied")
+	const script = `trap 'echo tidying; until [ -e "$0" ]; do sleep 0.05; done; exit' TERM; echo started; while :; do sleep 0.05; done`
+	inner := e.startPlugin("run", "other", "--", "sh", "-c", `DBLOCK_REQUEST=deploy exec "$PLUGIN" -n "$NAMESPACE" run orders -- sh -c "$0" "$1"`, script, tidied)
 	inner.awaitOutput("started")
-	e.startPlugin("release", deploy).wantExit(0)
-	inner.wantExit(76, "dblock/deploy was deleted")
+	e.enqueue(newJob("next", orders))
+	release := e.startPlugin("release", deploy)
+	inner.awaitOutput("tidying")
+	e.wantNoStart("job/next")
+	e.must(os.WriteFile(tidied, nil, 0o600))
+	inner.wantExit(76, "dblock/deploy is being released")
+	release.wantExit(0, "no success is recorded")
+	e.awaitStart("job/next")
+}
+
+func TestReleaseOfALostHoldFailsOnce(t *testing.T) {
+	t.Parallel()
+	for mention, lose := range map[string]func(*env){
+		"force-released": func(e *env) {
+			e.acquire(0, orders, "--name", deploy, "--holder", "ci")
+			e.startPlugin("release", orders, "--force", "--token", fmt.Sprint(e.awaitQueue(orders, "ci").Token)).wantExit(0)
+		},
+		"leaseSeconds": func(e *env) { e.acquire(0, orders, "--name", deploy, "--lease", "8s") },
+	} {
+		t.Run(mention, func(t *testing.T) {
+			e := setup(t)
+			e.create(newLock(orders))
+			lose(e)
+			e.awaitPhase(deploy, v1alpha1.PhaseFailed)
+			e.startPlugin("release", deploy).wantExit(76, "had lost its hold", mention)
+			e.startPlugin("release", deploy).wantExit(0)
+			e.awaitOnlyDBLock(orders)
+		})
+	}
+}
+
+func TestAnAcquireThatIsToldToStopIsWaitedFor(t *testing.T) {
+	e := setup(t)
+	e.create(withPolicy(newLock(orders), v1alpha1.Policy{OnSessionLoss: v1alpha1.SessionLossStop}))
+	mine := []string{orders, "--name", deploy, "--holder", "ci"}
+	e.acquire(0, mine...)
+	e.enqueue(newJob("next", orders))
+	e.dropSessions(e.db)
+	e.awaitStatus(deploy, "the condition Stopping", func(s v1alpha1.DBLockStatus) bool {
+		return meta.IsStatusConditionTrue(s.Conditions, v1alpha1.ConditionStopping)
+	})
+	e.startPlugin("renew", deploy).wantExit(0, "stop, and release", v1alpha1.ReasonSessionLost)
+	e.startPlugin("status").wantExit(0, "request stopping")
+	e.startPlugin("why", deploy).wantExit(0, "told to stop", "kubectl dblock release deploy")
+	e.acquire(75, mine...)
+	e.wantNoStart("job/next")
+	e.startPlugin("release", deploy).wantExit(76, v1alpha1.ReasonSessionLost)
+	e.awaitStart("job/next")
 }

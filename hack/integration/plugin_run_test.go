@@ -133,6 +133,60 @@ func TestKilledRunBlocksNobodyAndLeavesNoCommand(t *testing.T) {
 	e.awaitOnlyDBLock(orders)
 }
 
+func TestFrozenRunLeavesNoCommandBesideTheNextHolder(t *testing.T) {
+	e := setup(t)
+	e.create(newLock(orders))
+	script, size := e.startBeating("--lease", "12s")
+	e.enqueue(newJob("next", orders))
+	e.must(script.Process.Signal(syscall.SIGSTOP))
+	e.awaitStart("job/next")
+	e.wantNoMoreBeats(size)
+	e.must(script.Process.Signal(syscall.SIGCONT))
+	script.wantExit(76, "the lock was lost")
+}
+
+func TestRunIsToldToStopAndWaitedFor(t *testing.T) {
+	t.Parallel()
+	for reason, test := range map[string]struct {
+		policy  v1alpha1.Policy
+		disturb func(*env)
+	}{
+		v1alpha1.ReasonSessionLost:     {v1alpha1.Policy{OnSessionLoss: v1alpha1.SessionLossStop}, func(e *env) { e.dropSessions(e.db) }},
+		v1alpha1.ReasonMaxHoldExceeded: {v1alpha1.Policy{MaxHoldSeconds: 3600}, (*env).ageHolds},
+	} {
+		t.Run(reason, func(t *testing.T) {
+			e := setup(t)
+			e.create(withPolicy(newLock(orders), test.policy))
+			tidied := filepath.Join(t.TempDir(), "tidied")
+			const command = `trap 'echo tidying; until [ -e "$0" ]; do sleep 0.05; done; exit 0' TERM; echo started; while :; do sleep 0.05; done`
+			script := e.startPlugin("run", orders, "--", "sh", "-c", command, tidied)
+			script.awaitOutput("started")
+			e.enqueue(newJob("next", orders))
+			test.disturb(e)
+			script.awaitOutput("tidying")
+			e.wantNoStart("job/next")
+			e.must(os.WriteFile(tidied, nil, 0o600))
+			script.wantExit(76, reason)
+			e.awaitStart("job/next")
+		})
+	}
+}
+
+func TestRunPrintsAGapOnce(t *testing.T) {
+	const warning = "warning: a gap"
+	e := setup(t)
+	e.create(withPolicy(newLock(orders), v1alpha1.Policy{OnSessionLoss: v1alpha1.SessionLossContinue}))
+	done := filepath.Join(t.TempDir(), "done")
+	script := e.startPlugin("run", orders, "--", "sh", "-c", `echo started; until [ -e "$0" ]; do sleep 0.05; done`, done)
+	script.awaitOutput("started")
+	e.dropSessions(e.db)
+	script.awaitOutput(warning)
+	e.must(os.WriteFile(done, nil, 0o600))
+	if out := script.wantExit(0); strings.Count(out, warning) != 1 {
+		t.Errorf("want one warning in:\n%s", out)
+	}
+}
+
 func TestRunStopsItsCommandWhenTheLockIsLost(t *testing.T) {
 	e := setup(t)
 	e.create(newLock(orders))

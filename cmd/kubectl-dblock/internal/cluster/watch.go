@@ -44,6 +44,33 @@ func (c *Client) Await(ctx context.Context, name string, done func(*v1alpha1.DBL
 	return dblock, nil
 }
 
+// AwaitGone follows a DBLock from the given version until it is gone or ctx ends. It returns the
+// last version that it saw, which may have been written a moment before the DBLock went.
+func (c *Client) AwaitGone(ctx context.Context, dblock *v1alpha1.DBLock) (last *v1alpha1.DBLock, gone bool) {
+	last = dblock
+	since := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: dblock.ResourceVersion}}
+	watcher, err := c.Watch(ctx, &v1alpha1.DBLockList{}, since, client.InNamespace(c.Namespace), client.MatchingFields{metav1.ObjectNameField: dblock.Name})
+	if err == nil {
+		_, err = watchtools.UntilWithoutRetry(ctx, watcher, func(event watch.Event) (bool, error) {
+			version, ok := event.Object.(*v1alpha1.DBLock)
+			if !ok {
+				return false, errCannotWatch
+			}
+			last = version
+			return event.Type == watch.Deleted, nil
+		})
+	}
+	if err != nil && ctx.Err() == nil {
+		_, err = c.Await(ctx, dblock.Name, func(version *v1alpha1.DBLock) bool {
+			if version.UID == dblock.UID {
+				last = version
+			}
+			return version.UID != dblock.UID
+		})
+	}
+	return last, client.IgnoreNotFound(err) == nil
+}
+
 // Changes signals whenever the named DBLock, or any given "", may have changed. A burst
 // of changes gives one signal, with the last version. A deletion gives nil, and so does a failure,
 // once a second, so that the caller's own read meets the error and decides whether it matters.

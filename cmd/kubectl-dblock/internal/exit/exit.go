@@ -3,7 +3,7 @@ package exit
 
 import "fmt"
 
-// The codes of run, acquire and renew follow those of timeout(1), env(1) and sysexits.h.
+// The codes of run, acquire, renew and release follow those of timeout(1), env(1) and sysexits.h.
 const (
 	Busy       = 75
 	Lost       = 76

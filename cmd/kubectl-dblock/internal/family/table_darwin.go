@@ -1,11 +1,23 @@
 package family
 
-import "golang.org/x/sys/unix"
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
 
 // On macOS an orphan always goes to pid 1.
 const adopts = false
 
 func adoptOrphans() {}
+
+// On macOS this clock counts the time asleep.
+const clock = unix.CLOCK_MONOTONIC_RAW
+
+func executable() string {
+	path, _ := os.Executable()
+	return path
+}
 
 // processes returns as much of the system's table as can be read.
 func processes() (table []Process) {
@@ -13,10 +25,10 @@ func processes() (table []Process) {
 	entries, _ := unix.SysctlKinfoProcSlice("kern.proc.all")
 	for _, entry := range entries {
 		table = append(table, Process{
-			identity: identity{pid: int(entry.Proc.P_pid), started: entry.Proc.P_starttime.Nano()},
+			Identity: Identity{PID: int(entry.Proc.P_pid), Started: entry.Proc.P_starttime.Nano()},
 			name:     unix.ByteSliceToString(entry.Proc.P_comm[:]),
 			parent:   int(entry.Eproc.Ppid),
-			group:    int(entry.Eproc.Pgid),
+			Group:    int(entry.Eproc.Pgid),
 			zombie:   entry.Proc.P_stat == zombie,
 		})
 	}

@@ -10,6 +10,17 @@ import (
 
 const adopts = true
 
+const clock = unix.CLOCK_BOOTTIME
+
+// executable returns this very program, even if its file has been replaced since it started.
+func executable() string {
+	const self = "/proc/self/exe"
+	if _, err := os.Stat(self); err != nil {
+		return os.Args[0]
+	}
+	return self
+}
+
 // adoptOrphans makes this program the parent of each descendant that loses its
 // own. Where a sandbox refuses, the process group and earlier looks remain.
 func adoptOrphans() { _ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) }
@@ -37,9 +48,9 @@ func readStat(pid int) (p Process, ok bool) {
 	if open < 0 || end < open || len(fields) <= startTime {
 		return p, false
 	}
-	p.pid, p.name, p.zombie = pid, stat[open+1:end], fields[0] == "Z"
+	p.PID, p.name, p.zombie = pid, stat[open+1:end], fields[0] == "Z"
 	p.parent, _ = strconv.Atoi(fields[1])
-	p.group, _ = strconv.Atoi(fields[2])
-	p.started, _ = strconv.ParseInt(fields[startTime], 10, 64)
+	p.Group, _ = strconv.Atoi(fields[2])
+	p.Started, _ = strconv.ParseInt(fields[startTime], 10, 64)
 	return p, true
 }

@@ -62,7 +62,7 @@ func Acquire(ctx context.Context, c *cluster.Client, out, progress io.Writer, op
 	if repeated && mayHold(ctx, c, l.name) {
 		// Work may be running on the word of the earlier acquire.
 		render.Sayf(progress, "dblock: dblock/%s is left as it is: once its work has stopped, run kubectl dblock release %[1]s --failed", l.name)
-	} else if err := l.end(ctx, outcomeOfWait(err)); err != nil {
+	} else if err := l.giveUp(ctx, progress, outcomeOfWait(err)); err != nil {
 		render.Sayf(progress, "dblock: can't delete dblock/%s, which may yet get the lock: %v", l.name, err)
 	}
 	// A caller takes 0 to mean that it may go ahead, so a skip can't be that.

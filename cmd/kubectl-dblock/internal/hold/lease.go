@@ -13,8 +13,8 @@ import (
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/cmd/kubectl-dblock/internal/cluster"
+	"dblock.dev/dblock/cmd/kubectl-dblock/internal/family"
 	"dblock.dev/dblock/cmd/kubectl-dblock/internal/objects"
-	"dblock.dev/dblock/internal/ledger"
 )
 
 // lease keeps a request alive, and reports on it.
@@ -28,40 +28,44 @@ type lease struct {
 	// updates has the request's latest version. gone is closed once it is deleted.
 	updates chan *v1alpha1.DBLock
 	gone    chan struct{}
-	// renewed is when the last renewal that got through was sent. The controller
+	// renewed is when the last renewal that got through was sent, by family.Now. The controller
 	// counts from when it saw it, which is later, so the lease ends here first.
-	renewed atomic.Pointer[time.Time]
+	renewed atomic.Pointer[time.Duration]
 }
 
 func startLease(ctx context.Context, c *cluster.Client, request *v1alpha1.DBLock) (*lease, error) {
-	sent := time.Now()
+	sent := family.Now()
 	create, cancel := context.WithTimeout(ctx, cluster.AnswerWithin)
 	defer cancel()
 	if err := c.Create(create, request); err != nil {
 		return nil, err
 	}
 	go sweepExpired(ctx, c)
-	return keepLease(ctx, c, request, sent), nil
+	return keepLease(ctx, c, request, sent, leaseOf(request)), nil
 }
 
 // resumeLease is for a request that was there already. It renews it first, to know how much is left.
 func resumeLease(ctx context.Context, c *cluster.Client, request *v1alpha1.DBLock) (*lease, error) {
-	sent := time.Now()
+	sent := family.Now()
 	if request.Spec.Holder.LeaseSeconds > 0 {
-		if err := renewRequest(ctx, c, request); err != nil {
+		if err := renewRequest(ctx, c, request, renewal()); err != nil {
 			return nil, err
 		}
 	}
-	return keepLease(ctx, c, request, sent), nil
+	return keepLease(ctx, c, request, sent, leaseOf(request)), nil
 }
 
 // noLease stands in for the duration of a request that has none.
 const noLease = 100 * 365 * 24 * time.Hour
 
+func leaseOf(request *v1alpha1.DBLock) time.Duration {
+	return cmp.Or(time.Duration(request.Spec.Holder.LeaseSeconds)*time.Second, noLease)
+}
+
 // keepLease takes a request as it was just after its lease began, at sent or later.
-func keepLease(ctx context.Context, c *cluster.Client, request *v1alpha1.DBLock, sent time.Time) *lease {
+func keepLease(ctx context.Context, c *cluster.Client, request *v1alpha1.DBLock, sent, duration time.Duration) *lease {
 	l := &lease{
-		cluster: c, name: request.Name, request: request.ObjectMeta, duration: cmp.Or(time.Duration(request.Spec.Holder.LeaseSeconds)*time.Second, noLease),
+		cluster: c, name: request.Name, request: request.ObjectMeta, duration: duration,
 		updates: make(chan *v1alpha1.DBLock, 1), gone: make(chan struct{}),
 	}
 	l.renewed.Store(&sent)
@@ -70,13 +74,27 @@ func keepLease(ctx context.Context, c *cluster.Client, request *v1alpha1.DBLock,
 	return l
 }
 
-// until returns when this share of the lease will have passed, unless it is renewed.
-func (l *lease) until(share float64) time.Duration {
-	return time.Until(l.renewed.Load().Add(time.Duration(share * float64(l.duration))))
+// at returns when, by family.Now, this share of the lease will have passed, unless it is renewed.
+func (l *lease) at(share float64) time.Duration {
+	return *l.renewed.Load() + time.Duration(share*float64(l.duration))
 }
+
+func (l *lease) until(share float64) time.Duration { return l.at(share) - family.Now() }
 
 // fresh reports whether enough of the lease is left to start the command.
 func (l *lease) fresh() bool { return l.until(0.5) > 0 }
+
+// stands reports false once the lease has run out, or has news that the hold has ended. It uses that news up.
+func (l *lease) stands() bool {
+	select {
+	case request := <-l.updates:
+		return request.Status.Phase == v1alpha1.PhaseAcquired
+	case <-l.gone:
+		return false
+	default:
+		return l.until(1) > 0
+	}
+}
 
 // keep renews the request and reads it back. Calls overlap, so that a slow one
 // holds up no renewal.
@@ -124,11 +142,13 @@ func (l *lease) keep(ctx context.Context) {
 }
 
 func (l *lease) renew(ctx context.Context) (*v1alpha1.DBLock, error) {
-	sent, request := time.Now(), &v1alpha1.DBLock{ObjectMeta: l.request}
+	sent, request := family.Now(), &v1alpha1.DBLock{ObjectMeta: l.request}
 	err := l.cluster.Annotate(ctx, request, renewal())
 	// The API server accepts a renewal even after the lease has run out. The reply
-	// then has a final phase, and such a renewal must not count.
-	if last := l.renewed.Load(); err == nil && !request.Status.Phase.Final() && sent.After(*last) {
+	// then has a final phase, and such a renewal must not count. Nor does one after
+	// a release has begun, which waits for one lease at most.
+	counts := err == nil && !request.Status.Phase.Final() && !releasing(request)
+	if last := l.renewed.Load(); counts && sent > *last {
 		l.renewed.CompareAndSwap(last, &sent)
 	}
 	return request, err
@@ -136,40 +156,6 @@ func (l *lease) renew(ctx context.Context) (*v1alpha1.DBLock, error) {
 
 func renewal() map[string]*string {
 	return map[string]*string{v1alpha1.AnnotationRenewed: new(time.Now().UTC().Format(time.RFC3339Nano))}
-}
-
-func (l *lease) end(ctx context.Context, outcome ledger.Outcome) error {
-	l.stop()
-	return endRequest(ctx, l.cluster, l.request, outcome)
-}
-
-// endRequest deletes a request, which releases the lock. outcome is a success, a
-// timeout or "". Unless it succeeded, it must be marked as failed already.
-func endRequest(ctx context.Context, c *cluster.Client, request metav1.ObjectMeta, outcome ledger.Outcome) error {
-	ctx, cancel := context.WithTimeout(ctx, cluster.AnswerWithin)
-	defer cancel()
-	said := map[string]*string{v1alpha1.AnnotationOutcome: new(string(outcome))}
-	if outcome == ledger.OutcomeSucceeded {
-		said[v1alpha1.AnnotationFailed] = nil
-	}
-	if outcome != "" {
-		// Only a success is worth keeping the lock for, if this fails.
-		if err := c.Annotate(ctx, &v1alpha1.DBLock{ObjectMeta: request}, said); err != nil && outcome == ledger.OutcomeSucceeded {
-			return client.IgnoreNotFound(err)
-		}
-	}
-	if err := c.Delete(ctx, &v1alpha1.DBLock{ObjectMeta: request}, client.Preconditions{UID: &request.UID}); apierrors.IsConflict(err) {
-		// Its name is a later request's by now.
-		return nil
-	} else if err != nil {
-		return client.IgnoreNotFound(err)
-	}
-	// Wait for the request to go, so that the calling script's next command finds the
-	// lock free. The controller releases it either way, so a failure here is no error.
-	wait, cancel := context.WithTimeout(ctx, 3*time.Second)
-	defer cancel()
-	_, _ = c.Await(wait, request.Name, func(l *v1alpha1.DBLock) bool { return l.UID != request.UID })
-	return nil
 }
 
 // sweepExpired deletes the requests of runs that were killed. They block nobody,

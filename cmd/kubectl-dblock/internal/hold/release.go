@@ -1,7 +1,6 @@
 package hold
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,9 +15,8 @@ import (
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/cmd/kubectl-dblock/internal/cluster"
-	"dblock.dev/dblock/cmd/kubectl-dblock/internal/objects"
+	"dblock.dev/dblock/cmd/kubectl-dblock/internal/exit"
 	"dblock.dev/dblock/cmd/kubectl-dblock/internal/render"
-	"dblock.dev/dblock/internal/ledger"
 )
 
 // ReleaseRisk is the warning that goes with --force.
@@ -56,36 +54,22 @@ func Release(ctx context.Context, c *cluster.Client, out, progress io.Writer, op
 	return err
 }
 
-// releaseRequest ends a request in the ordinary way.
+// releaseRequest ends a request in the ordinary way, and fails if its hold had been lost.
 func releaseRequest(ctx context.Context, c *cluster.Client, progress io.Writer, request *v1alpha1.DBLock, holder string, failed bool) error {
-	name, repeated := request.Name, request.DeletionTimestamp != nil
 	if holder != "" && holder != request.Spec.Holder.Name {
-		render.Sayf(progress, "dblock: dblock/%s is that of %s, so %s has nothing to release", name, request.Spec.Holder.Name, holder)
+		render.Sayf(progress, "dblock: dblock/%s is that of %s, so %s has nothing to release", request.Name, request.Spec.Holder.Name, holder)
 		return nil
 	}
-	if request.Status.Phase == v1alpha1.PhaseFailed {
-		render.Sayf(progress, "dblock: warning: dblock/%s had ended already: %s", name, objects.Ready(request).Message)
+	r := release{cluster: c, progress: progress, request: request, failed: failed}
+	err := r.do(ctx)
+	warnOfGap(progress)(r.request)
+	switch {
+	case r.lost != nil && !r.repeated:
+		return exit.With(exit.Lost, errors.Join(fmt.Errorf("dblock/%s had lost its hold: %w", request.Name, r.lost), err))
+	case r.gone:
+		render.Sayf(progress, "dblock: released dblock/%s", request.Name)
 	}
-	meta, succeeded := request.ObjectMeta, !failed && !repeated && request.Status.Phase == v1alpha1.PhaseAcquired
-	if failed {
-		if err := c.Annotate(ctx, request, map[string]*string{v1alpha1.AnnotationFailed: new("true")}); err != nil {
-			return client.IgnoreNotFound(err)
-		}
-	}
-	// Only the mark that acquire made is taken back, and not that of an earlier try with --failed.
-	var outcome ledger.Outcome
-	if mark, marked := meta.Annotations[v1alpha1.AnnotationFailed]; succeeded && (!marked || mark == unfinished) {
-		outcome = ledger.OutcomeSucceeded
-	}
-	if err := endRequest(ctx, c, meta, outcome); err != nil {
-		return err
-	}
-	if left, err := c.DBLock(ctx, name); err == nil && left.UID == meta.UID {
-		render.Sayf(progress, "dblock: dblock/%s is deleted, and not yet gone: %s", name, cmp.Or(left.Status.Note, "the controller has yet to release it"))
-	} else {
-		render.Sayf(progress, "dblock: released dblock/%s", name)
-	}
-	return nil
+	return err
 }
 
 func describeRisk(out io.Writer, dblock *v1alpha1.DBLock, token int64) {

@@ -27,10 +27,11 @@ func Renew(ctx context.Context, c *cluster.Client, progress io.Writer, name, hol
 	case holder != "" && holder != request.Spec.Holder.Name:
 		return exit.With(exit.Lost, fmt.Errorf("dblock/%s is that of %s", request.Name, request.Spec.Holder.Name))
 	}
-	if err := renewRequest(ctx, c, request); err != nil {
+	if err := renewRequest(ctx, c, request, renewal()); err != nil {
 		return err
 	}
-	if err := replaced(request); err != nil {
+	// This is no failure: a script that gave up renewing would lose the lock while its work goes on.
+	if err := toldToStop(request); err != nil {
 		render.Sayf(progress, "dblock: warning: stop, and release dblock/%s: %v", request.Name, err)
 	}
 	if seconds := request.Spec.Holder.LeaseSeconds; seconds > 0 {
@@ -42,12 +43,12 @@ func Renew(ctx context.Context, c *cluster.Client, progress io.Writer, name, hol
 }
 
 // renewRequest reads the request back. The API server takes a renewal even after the lease has run out.
-func renewRequest(ctx context.Context, c *cluster.Client, request *v1alpha1.DBLock) error {
+func renewRequest(ctx context.Context, c *cluster.Client, request *v1alpha1.DBLock, renewal map[string]*string) error {
 	ctx, cancel := context.WithTimeout(ctx, cluster.AnswerWithin)
 	defer cancel()
-	switch err := c.Annotate(ctx, request, renewal()); {
+	switch err := c.Annotate(ctx, request, renewal); {
 	case apierrors.IsNotFound(err) || err == nil && request.DeletionTimestamp != nil:
-		return exit.With(exit.Lost, fmt.Errorf("dblock/%s was deleted", request.Name))
+		return exit.With(exit.Lost, deleted(request.Name))
 	case err == nil && request.Status.Phase.Final():
 		return exit.With(exit.Lost, fmt.Errorf("dblock/%s has ended: %s", request.Name, objects.Ready(request).Message))
 	default:

@@ -9,14 +9,16 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"time"
 
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/cmd/kubectl-dblock/internal/cluster"
 	"dblock.dev/dblock/cmd/kubectl-dblock/internal/exit"
+	"dblock.dev/dblock/cmd/kubectl-dblock/internal/family"
+	"dblock.dev/dblock/cmd/kubectl-dblock/internal/objects"
 	"dblock.dev/dblock/cmd/kubectl-dblock/internal/render"
-	"dblock.dev/dblock/internal/ledger"
 )
 
 // Run waits for a lock, runs a command under it, and releases it once all that the command started has stopped.
@@ -38,48 +40,79 @@ func Run(ctx context.Context, c *cluster.Client, progress io.Writer, options Opt
 	if outer, err := findOuter(ctx, c, around, lock, options); err != nil {
 		return err
 	} else if outer != nil {
-		return runInside(ctx, c, progress, outer, around, argv, signals)
+		return runInside(ctx, c, progress, outer, around, options.Lease, argv, signals)
 	}
-	l, err := startLease(ctx, c, newRequest(lock, options))
+	request, self := newRequest(lock, options), newRunAnnotation()
+	request.Annotations[self] = leaseOf(request).String()
+	l, err := startLease(ctx, c, request)
 	if err != nil {
 		return err
 	}
-	var outcome ledger.Outcome
-	defer func() {
-		if err := l.end(ctx, outcome); err != nil {
-			render.Sayf(progress, "dblock: can't delete dblock/%s, so the lock is free only once its lease runs out: %v", l.name, err)
-		}
-	}()
+	const undeleted = "dblock: can't delete dblock/%s, so the lock is free only once its lease runs out: %v"
 	held, err := waitForTurn(ctx, c, progress, l, lock.Name, options, signals)
 	if held == nil {
-		outcome = outcomeOfWait(err)
+		if err := l.giveUp(ctx, progress, outcomeOfWait(err)); err != nil {
+			render.Sayf(progress, undeleted, l.name, err)
+		}
 		return err
 	}
 	render.Sayf(progress, "dblock: acquired %s, token %d", lock.Name, held.Status.Token)
-	end := supervise(progress, argv, environment(os.Environ(), around, held), signals, l)
-	if end.code == 0 && !end.cutShort {
-		outcome = ledger.OutcomeSucceeded
+	warn := warnOfGap(progress)
+	warn(held)
+	end := supervise(progress, argv, environment(os.Environ(), around, held), signals, l, warn)
+	l.stop()
+
+	r := release{cluster: c, progress: progress, request: held, run: self, failed: end.code != 0 || end.cutShort}
+	if err := r.do(ctx); err != nil {
+		render.Sayf(progress, undeleted, l.name, err)
+	}
+	warn(r.request)
+	return end.unless(r.lost).exit()
+}
+
+// runInside runs a command under a hold that it is within already, and leaves that held.
+// It has a lease even if the hold has none, since a release can't wait for it for ever.
+func runInside(ctx context.Context, c *cluster.Client, progress io.Writer, outer *v1alpha1.DBLock, around holds, duration time.Duration, argv []string, signals <-chan os.Signal) error {
+	self, sent := newRunAnnotation(), family.Now()
+	duration = min(duration, leaseOf(outer))
+	entry := renewal()
+	entry[self] = new(duration.String())
+	if err := renewRequest(ctx, c, outer, entry); err != nil {
+		return err
+	}
+	l, warn := keepLease(ctx, c, outer, sent, duration), warnOfGap(progress)
+	warn(outer)
+	end := ending{exit.Lost, true, toldToStop(outer)}
+	if end.err == nil {
+		render.Sayf(progress, "dblock: going ahead under dblock/%s, token %d", outer.Name, outer.Status.Token)
+		end = supervise(progress, argv, environment(os.Environ(), around, outer), signals, l, warn)
+	}
+	l.stop()
+
+	leaving := map[string]*string{self: nil}
+	if _, ok := errors.AsType[stopError](end.err); ok {
+		// A later release, as in a step that always runs, must not say that the work is done.
+		leaving[v1alpha1.AnnotationFailed] = new("true")
+	}
+	switch left, err := annotate(ctx, c, outer, leaving); {
+	case err == nil:
+		warn(left)
+		end = end.unless(lostByRun(left))
+	case apierrors.IsNotFound(err):
+		end = end.unless(deleted(l.name))
+	default:
+		render.Sayf(progress, "dblock: can't tell dblock/%s that this run has ended, so its release will wait for %s and record no success: %v", l.name, duration, err)
 	}
 	return end.exit()
 }
 
-// runInside runs a command under a hold that it is within already, and leaves that held.
-func runInside(ctx context.Context, c *cluster.Client, progress io.Writer, outer *v1alpha1.DBLock, around holds, argv []string, signals <-chan os.Signal) error {
-	l, err := resumeLease(ctx, c, outer)
-	if err != nil {
-		return err
+// warnOfGap returns a function that prints the first gap that it finds in a request's versions.
+func warnOfGap(progress io.Writer) func(*v1alpha1.DBLock) {
+	warned := false
+	return func(request *v1alpha1.DBLock) {
+		if gap := objects.Gap(request); gap != "" && !warned {
+			warned = true
+			render.Sayf(progress, "dblock: warning: a gap in the hold of dblock/%s: %s", request.Name, gap)
+		}
 	}
-	defer l.stop()
-	end := ending{exit.Lost, true, replaced(outer)}
-	if end.err == nil {
-		render.Sayf(progress, "dblock: going ahead under dblock/%s, token %d", outer.Name, outer.Status.Token)
-		end = supervise(progress, argv, environment(os.Environ(), around, outer), signals, l)
-	}
-	if _, ok := errors.AsType[replacedError](end.err); ok {
-		// A later release, as in a step that always runs, must not say that the work is done.
-		ctx, cancel := context.WithTimeout(ctx, cluster.AnswerWithin)
-		defer cancel()
-		end.err = errors.Join(end.err, client.IgnoreNotFound(c.Annotate(ctx, outer, map[string]*string{v1alpha1.AnnotationFailed: new("true")})))
-	}
-	return end.exit()
 }

@@ -1,7 +1,6 @@
 package hold
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -17,7 +16,6 @@ import (
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/cmd/kubectl-dblock/internal/exit"
 	"dblock.dev/dblock/cmd/kubectl-dblock/internal/family"
-	"dblock.dev/dblock/cmd/kubectl-dblock/internal/objects"
 	"dblock.dev/dblock/cmd/kubectl-dblock/internal/render"
 )
 
@@ -27,8 +25,8 @@ const (
 	terminateAt = 0.7
 	killAt      = 0.9
 	lostGrace   = 2 * time.Second
-	// One that is replaced keeps the lock while it stops, and so can be given longer.
-	replacedGrace = 10 * time.Second
+	// One that is told to stop keeps the lock meanwhile, and so can be given longer.
+	stopGrace = 10 * time.Second
 )
 
 // Nothing reports the end of a command's children, so we look: often at first, then less.
@@ -49,6 +47,14 @@ type ending struct {
 	err      error
 }
 
+// unless is for a loss of the lock that came to light after the command had ended. lost may be nil.
+func (e ending) unless(lost error) ending {
+	if lost == nil || e.err != nil {
+		return e
+	}
+	return ending{exit.Lost, true, fmt.Errorf("the lock was lost, perhaps before the command had ended: %w", lost)}
+}
+
 func (e ending) exit() error {
 	if e.code == 0 {
 		return nil
@@ -57,7 +63,8 @@ func (e ending) exit() error {
 }
 
 // supervise runs a command for as long as the lease holds, and returns once all that it started has stopped too.
-func supervise(progress io.Writer, argv, environment []string, signals <-chan os.Signal, l *lease) ending {
+// It passes seen each version of the request.
+func supervise(progress io.Writer, argv, environment []string, signals <-chan os.Signal, l *lease, seen func(*v1alpha1.DBLock)) ending {
 	command := exec.Command(argv[0], argv[1:]...)
 	command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
 	command.Env = environment
@@ -66,17 +73,24 @@ func supervise(progress io.Writer, argv, environment []string, signals <-chan os
 		// Ctrl-Z would stop the renewals, and not the command in its own process group.
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGTSTP)
 	}
-	processes, err := family.Start(command, onTerminal)
-	if errors.Is(err, family.ErrNoGuard) {
+	processes, err := family.Start(command, onTerminal, func() time.Duration { return l.at(killAt) })
+	switch {
+	case errors.Is(err, family.ErrNoGuard):
 		return ending{exit.Failure, false, err}
-	} else if err != nil {
+	case errors.Is(err, family.ErrTooLate):
+		return ending{exit.Lost, true, fmt.Errorf("the lock was lost, so the command was not started: %w", errUnrenewed)}
+	case err != nil:
 		return ending{exit.CannotExec, false, err}
 	}
-	defer processes.Close()
 
-	interrupted, lost := watchOver(progress, processes, signals, l)
+	interrupted, lost := watchOver(progress, processes, signals, l, seen)
 	if lost != nil {
-		return stopFor(lost, processes, l)
+		defer processes.Close()
+		return stopFor(progress, lost, processes, l)
+	}
+	if expired := processes.Close(); expired {
+		// This program was frozen, and the guard may have killed part of the work.
+		return ending{exit.Lost, true, fmt.Errorf("the lock was lost, so the command was stopped: %w", errUnrenewed)}
 	}
 	switch status := command.ProcessState.Sys().(syscall.WaitStatus); {
 	case status.Signaled():
@@ -89,20 +103,44 @@ func supervise(progress io.Writer, argv, environment []string, signals <-chan os
 	}
 }
 
-// stopFor stops a command whose turn is over.
-func stopFor(why error, processes *family.Family, l *lease) ending {
-	told, what := time.Now(), "the lock was lost"
-	overdue := func() bool { return time.Since(told) > lostGrace }
-	if _, ok := errors.AsType[replacedError](why); ok {
-		overdue, what = func() bool { return time.Since(told) > replacedGrace || l.until(killAt) <= 0 }, "a newer claim wants the lock"
+// stopFor asks the processes to stop, and kills them once they are overdue. Some outlast
+// even that, as one of another user does. It waits for those only while the lock is held.
+func stopFor(progress io.Writer, why error, processes *family.Family, l *lease) ending {
+	what, grace := "the lock was lost", lostGrace
+	told, held := errors.AsType[stopError](why)
+	if held {
+		what = "the hold must end"
+	}
+	// In a conflict another holder is at work already.
+	if held && told.reason != v1alpha1.ReasonConflict {
+		grace = stopGrace
 	} else if errors.Is(why, errUnrenewed) {
-		kill := told.Add(l.until(killAt))
-		overdue = func() bool { return time.Now().After(kill) }
+		grace = max(0, l.until(killAt))
 	}
-	if left := stopAll(processes, overdue); len(left) > 0 {
-		return ending{exit.Lost, true, fmt.Errorf("%s, and %s could not be stopped: %w", what, processNames(left), why)}
+	kill, mentioned := family.Now()+grace, false
+	for processes.Signal(syscall.SIGTERM); ; time.Sleep(lookSoonest) {
+		left := processes.Look()
+		if len(left) == 0 {
+			return ending{exit.Lost, true, fmt.Errorf("%s, so the command was stopped: %w", what, why)}
+		}
+		if held && !l.stands() {
+			held, kill = false, min(kill, family.Now()+lostGrace)
+		}
+		if family.Now() >= min(kill, l.at(killAt)) {
+			kill = min(kill, family.Now())
+			processes.Signal(syscall.SIGKILL)
+		}
+		switch {
+		case family.Now() < kill+lostGrace:
+		case !held:
+			return ending{exit.Lost, true, fmt.Errorf("%s, and %s could not be stopped: %w", what, processNames(left), why)}
+		case !mentioned:
+			mentioned = true
+			render.Sayf(progress, "dblock: %v; keeping the lock until what can't be killed has stopped: %s", why, processNames(left))
+		default:
+			time.Sleep(min(lookLatest, l.duration/8))
+		}
 	}
-	return ending{exit.Lost, true, fmt.Errorf("%s, so the command was stopped: %w", what, why)}
 }
 
 // interruption is the last signal to stop, if there was one.
@@ -112,7 +150,7 @@ type interruption struct {
 }
 
 // watchOver passes signals on until every process has stopped, or returns why the lock is lost.
-func watchOver(progress io.Writer, processes *family.Family, signals <-chan os.Signal, l *lease) (interrupted interruption, lost error) {
+func watchOver(progress io.Writer, processes *family.Family, signals <-chan os.Signal, l *lease, seen func(*v1alpha1.DBLock)) (interrupted interruption, lost error) {
 	exited, since := processes.Exited(), time.Now()
 	var mentionAt time.Time
 	for l.until(terminateAt) > 0 {
@@ -134,35 +172,20 @@ func watchOver(progress io.Writer, processes *family.Family, signals <-chan os.S
 			processes.Signal(received.(syscall.Signal))
 			since = time.Now()
 		case request := <-l.updates:
-			if request.Status.Phase != v1alpha1.PhaseAcquired {
-				return interrupted, errors.New(cmp.Or(objects.Ready(request).Message, "the request is no longer acquired"))
+			seen(request)
+			if err := lostByRun(request); err != nil {
+				return interrupted, err
 			}
 			// Work that has just ended by itself is done.
-			if err := replaced(request); err != nil && len(processes.Look()) > 0 {
+			if err := toldToStop(request); err != nil && len(processes.Look()) > 0 {
 				return interrupted, err
 			}
 		case <-l.gone:
-			return interrupted, fmt.Errorf("dblock/%s was deleted", l.name)
+			return interrupted, deleted(l.name)
 		case <-time.After(min(max(time.Since(since)/4, lookSoonest), lookLatest, l.until(terminateAt))):
 		}
 	}
 	return interrupted, errUnrenewed
-}
-
-// stopAll asks the processes to stop, and kills them once they are overdue. It returns those
-// that outlast even that, as one of another user does.
-func stopAll(processes *family.Family, overdue func() bool) []family.Process {
-	processes.Signal(syscall.SIGTERM)
-	for spared := time.Now(); ; time.Sleep(lookSoonest) {
-		if left := processes.Look(); len(left) == 0 || time.Since(spared) > lostGrace {
-			return left
-		}
-		if overdue() {
-			processes.Signal(syscall.SIGKILL)
-		} else {
-			spared = time.Now()
-		}
-	}
 }
 
 func processNames(processes []family.Process) string {

@@ -113,8 +113,8 @@ func waitForTurn(ctx context.Context, c *cluster.Client, progress io.Writer, l *
 
 		state := objects.Ready(request)
 		switch {
-		case replaced(request) != nil:
-			return nil, exit.With(exit.Busy, replaced(request))
+		case toldToStop(request) != nil:
+			return nil, exit.With(exit.Busy, toldToStop(request))
 		case request.Status.Phase == v1alpha1.PhaseAcquired && l.fresh():
 			return request, nil
 		case request.Status.Phase == v1alpha1.PhaseAcquired:
@@ -137,6 +137,11 @@ func waitForTurn(ctx context.Context, c *cluster.Client, progress io.Writer, l *
 			return nil, fmt.Errorf("%s, with --id", state.Message)
 		case request.Status.Phase.Final(), options.NoWait && !objects.Queued(state.Reason), hopeless(state.Reason):
 			return nil, errors.New(state.Message)
+		case state.Reason == v1alpha1.ReasonLockChanged:
+			// Only the lock names those that it waits for.
+			if ready := objects.Ready(glance(ctx, c, lock)); ready.Reason == state.Reason {
+				state.Message = ready.Message
+			}
 		case state.Reason == v1alpha1.ReasonWaiting:
 			state.Message = "waiting for " + lock + holdersText(ctx, c, lock)
 		}
@@ -181,17 +186,4 @@ func holdersText(ctx context.Context, c *cluster.Client, name string) string {
 		return fmt.Sprintf(": %s; %d waiting", busy.Message, ptr.Deref(lock.Status.Waiting, 0))
 	}
 	return ""
-}
-
-// replacedError says that a newer claim waits for a request's holder to stop.
-type replacedError string
-
-func (e replacedError) Error() string { return string(e) }
-
-// replaced returns a replacedError, or nil.
-func replaced(request *v1alpha1.DBLock) error {
-	if told := objects.Condition(request, v1alpha1.ConditionReplaced); told.Status == metav1.ConditionTrue {
-		return replacedError(told.Message)
-	}
-	return nil
 }
