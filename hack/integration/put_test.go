@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"errors"
 	"slices"
 	"testing"
 
@@ -78,4 +79,18 @@ func TestARunningPodThatIsPutAgainGetsItsFinalizerBack(t *testing.T) {
 		return slices.Contains(pod.Finalizers, v1alpha1.Finalizer) && pod.Annotations[v1alpha1.AnnotationClaim] != ""
 	})
 	e.handOver(run, 0)
+}
+
+func TestARunOnceJobThatIsPutAgainGetsItsFinalizerBack(t *testing.T) {
+	e := setup(t)
+	job := newJob("first", orders)
+	e.create(withPolicy(newLock(orders), v1alpha1.Policy{Once: &v1alpha1.Once{Key: "{job}"}}), job)
+	e.awaitStart("job/first")
+	e.put(job)
+	e.eventually(func() error {
+		if e.must(e.get("first", job)); !slices.Contains(job.Finalizers, v1alpha1.Finalizer) {
+			return errors.New("the Job could be deleted before its success is recorded")
+		}
+		return nil
+	})
 }

@@ -141,6 +141,11 @@ func (j gatedJob) Show(v View) effect.List {
 	if j.job != nil && object.HasFinalizer(j.job) && !j.mustStay(v) {
 		effects = append(effects, unfinalize(j.job))
 	}
+	atWork := v.Row.Blocks() && v.Stop == nil && !jobOver(j.job) && len(j.running(v.Row)) > 0
+	if atWork && v.Row.Claim.Once != nil && !object.HasFinalizer(j.job) {
+		// kubectl replace has dropped the finalizer that Open gave it.
+		effects = append(effects, effect.Edit[object.Object]("finalize", j.job, object.AddFinalizer))
+	}
 	return effects
 }
 
