@@ -12,7 +12,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/discovery/cached/memory"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/restmapper"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -101,8 +104,14 @@ func Setup(ctx context.Context, mgr manager.Manager, options Options) error {
 	if err != nil {
 		return err
 	}
+	// The manager's mapper never forgets a version that it has seen.
+	kinds, err := discovery.NewDiscoveryClientForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+	if err != nil {
+		return err
+	}
+	mapper := restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(kinds))
 	standby := route.NewStandby(claims.add, locks.add)
-	owners := kube.NewOwners(anyType, mgr.GetRESTMapper(), func(run ledger.Ref, after time.Duration) { claims.add(run, route.Urgent, after) })
+	owners := kube.NewOwners(anyType, mapper, func(run ledger.Ref, after time.Duration) { claims.add(run, route.Urgent, after) })
 	leader := cmp.Or[Leader](options.Leader, &unelected{})
 	c := wiring.New(wiring.Parts{
 		Client:   mgr.GetClient(),

@@ -178,7 +178,8 @@ func TestAnOwnerThatIsMissingOrUnreadableIsExplained(t *testing.T) {
 	wrongUID.OwnerReferences = append(wrongUID.OwnerReferences, newPod("", "", e.ownedBy(absent)).OwnerReferences...)
 	wrongUID.OwnerReferences[1].Controller, wrongUID.OwnerReferences[1].UID = nil, "1"
 	e.create(wrongUID, newPod("orphan", orders, holdFor("Workflow")))
-	e.awaitPodReason("wrong-uid", v1alpha1.ReasonOwnerNotFound)
+	// Only that second owner is left, and nothing says whether it exists.
+	e.wantMention(e.awaitPodReason("wrong-uid", v1alpha1.ReasonOwnerUnreadable).Message, "absent.example.org")
 	e.awaitPodReason("orphan", v1alpha1.ReasonOwnerNotFound)
 
 	owner := e.createOwner(rollout, "canary")

@@ -94,7 +94,13 @@ func NoRight(its ledger.Type) string {
 		"in a ClusterRole with the label dblock.dev/aggregate-to-owners: \"true\"", its.Kind, its.Group)
 }
 
+// NotServed is NoRight for a type of owner that the API server does not know.
+func NotServed(its ledger.Type) string {
+	return fmt.Sprintf("the API server does not serve the kind %s of the API group %q: restore its CRD, "+
+		"or delete the pods and force the release of any hold", its.Kind, its.Group)
+}
+
 // OwnerUnreadable explains a pod or a hold that depends on such an owner.
-func OwnerUnreadable(name string, its ledger.Type) *Cause {
-	return New(v1alpha1.ReasonOwnerUnreadable, "the annotation %s leads to %s, and %s", v1alpha1.AnnotationHoldFor, name, NoRight(its))
+func OwnerUnreadable(name, why string) *Cause {
+	return New(v1alpha1.ReasonOwnerUnreadable, "the annotation %s leads to %s, and %s", v1alpha1.AnnotationHoldFor, name, why)
 }

@@ -4,10 +4,13 @@ package kube
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/events"
@@ -56,7 +59,21 @@ func (c *Cluster) Get(ctx context.Context, from read.Source, namespace, name str
 		reader = c.client
 	}
 	err := reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, into)
+	if apierrors.IsNotFound(err) && !saysGone(err, name) {
+		return false, fmt.Errorf("reading %s: %w", name, read.ErrNotServed)
+	}
 	return err == nil, client.IgnoreNotFound(err)
+}
+
+// saysGone reports a 404 that is about the object. Any other is for a version that
+// the API server no longer serves, or comes from a proxy on the way.
+func saysGone(err error, name string) bool {
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	// For a 404 that is no Status, the client makes up the details.
+	if !ok || !apierrors.IsNotFound(err) || apierrors.IsUnexpectedServerError(err) {
+		return false
+	}
+	return status.ErrStatus.Details != nil && status.ErrStatus.Details.Name == name
 }
 
 // Pods implements [read.Reader].

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"sync"
 	"time"
@@ -29,7 +30,7 @@ const watchFor = 10 * time.Minute
 // Owners implements [read.Owners]. It watches a type only in the namespaces where runs of it are.
 type Owners struct {
 	client dynamic.Interface
-	mapper meta.RESTMapper
+	mapper meta.ResettableRESTMapper
 	wake   func(run ledger.Ref, after time.Duration)
 	ctx    context.Context
 	stop   context.CancelFunc
@@ -38,6 +39,8 @@ type Owners struct {
 	refusals *cache.Expiring
 	// successes has the runs whose owners were seen to succeed, since some are deleted at once.
 	successes *cache.Expiring
+	// deletions has the runs whose owners a watch saw deleted.
+	deletions *cache.Expiring
 
 	mu      sync.Mutex
 	watches map[scope]*ownerWatch
@@ -56,8 +59,9 @@ type ownerWatch struct {
 }
 
 // NewOwners returns Owners that must be started.
-func NewOwners(client dynamic.Interface, mapper meta.RESTMapper, wake func(run ledger.Ref, after time.Duration)) *Owners {
-	o := &Owners{client: client, mapper: mapper, wake: wake, refusals: cache.NewExpiring(), successes: cache.NewExpiring(), watches: map[scope]*ownerWatch{}}
+func NewOwners(client dynamic.Interface, mapper meta.ResettableRESTMapper, wake func(run ledger.Ref, after time.Duration)) *Owners {
+	o := &Owners{client: client, mapper: mapper, wake: wake, watches: map[scope]*ownerWatch{}}
+	o.refusals, o.successes, o.deletions = cache.NewExpiring(), cache.NewExpiring(), cache.NewExpiring()
 	o.ctx, o.stop = context.WithCancel(context.Background())
 	return o
 }
@@ -72,17 +76,34 @@ func (o *Owners) Start(ctx context.Context) error {
 // Owner implements [read.Owners].
 func (o *Owners) Owner(ctx context.Context, run ledger.Ref) (*object.Owner, error) {
 	where := scope{run.Owner, run.Namespace}
-	resource, ok, err := o.resourceOf(where)
+	if refusal, known := o.refusals.Get(where); known {
+		return nil, refusal.(error)
+	}
+	owner, err := o.get(ctx, run)
+	if errors.Is(err, read.ErrNotServed) {
+		// An operator's upgrade may have retired the version that was discovered.
+		o.mapper.Reset()
+		owner, err = o.get(ctx, run)
+	}
+	if errors.Is(err, read.ErrNotServed) || errors.Is(err, read.ErrForbidden) {
+		o.refusals.Set(where, err, time.Second)
+	}
+	return owner, err
+}
+
+func (o *Owners) get(ctx context.Context, run ledger.Ref) (*object.Owner, error) {
+	resource, ok, err := o.resourceOf(run.Owner)
 	if !ok || len(rest.IsValidPathSegmentName(run.Name)) > 0 {
 		return nil, err
 	}
 	found, err := o.client.Resource(resource).Namespace(run.Namespace).Get(ctx, run.Name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsForbidden(err):
-		o.refusals.Set(where, read.ErrForbidden, time.Second)
 		return nil, read.ErrForbidden
-	case apierrors.IsNotFound(err) || err == nil && string(found.GetUID()) != run.UID:
+	case saysGone(err, run.Name) || err == nil && string(found.GetUID()) != run.UID:
 		return nil, nil
+	case apierrors.IsNotFound(err):
+		return nil, read.ErrNotServed
 	case err != nil:
 		return nil, err
 	default:
@@ -90,35 +111,34 @@ func (o *Owners) Owner(ctx context.Context, run ledger.Ref) (*object.Owner, erro
 	}
 }
 
-// resourceOf returns false for a type that has no owners: one that is not installed, or has no namespace.
-func (o *Owners) resourceOf(where scope) (_ schema.GroupVersionResource, ok bool, err error) {
-	if refusal, known := o.refusals.Get(where); known {
-		err, _ = refusal.(error)
-		return schema.GroupVersionResource{}, false, err
-	}
-	mapping, err := o.mapper.RESTMapping(schema.GroupKind(where.Type))
-	// The right to read Secrets is for databases alone.
-	if meta.IsNoMatchError(err) || err == nil && (mapping.Scope.Name() != meta.RESTScopeNameNamespace || mapping.Resource.GroupResource().String() == "secrets") {
-		o.refusals.Set(where, nil, time.Second)
-		return schema.GroupVersionResource{}, false, nil
+// resourceOf returns false, with no error, for a type that can own no run.
+func (o *Owners) resourceOf(its ledger.Type) (_ schema.GroupVersionResource, ok bool, _ error) {
+	mapping, err := o.mapper.RESTMapping(schema.GroupKind(its))
+	if meta.IsNoMatchError(err) {
+		return schema.GroupVersionResource{}, false, read.ErrNotServed
 	} else if err != nil {
 		return schema.GroupVersionResource{}, false, err
 	}
-	return mapping.Resource, true, nil
+	// The right to read Secrets is for databases alone.
+	return mapping.Resource, mapping.Scope.Name() == meta.RESTScopeNameNamespace && mapping.Resource.GroupResource().String() != "secrets", nil
 }
 
 // Follow implements [read.Owners]. An owner that has finished can be retried, so that takes a live read too.
 func (o *Owners) Follow(ctx context.Context, run ledger.Ref) (*object.Owner, error) {
-	resource, ok, err := o.resourceOf(scope{run.Owner, run.Namespace})
-	if !ok {
-		return nil, err
+	var cached *object.Owner
+	_, refused := o.refusals.Get(scope{run.Owner, run.Namespace})
+	if resource, ok, _ := o.resourceOf(run.Owner); ok && !refused {
+		item, _, _ := o.watch(resource, run).GetByKey(run.Namespace + "/" + run.Name)
+		cached, _ = item.(*object.Owner)
 	}
-	item, _, _ := o.watch(resource, run).GetByKey(run.Namespace + "/" + run.Name)
-	cached, _ := item.(*object.Owner)
 	if cached != nil && string(cached.UID) == run.UID && !cached.Over && !cached.Suspended {
 		return cached, nil
 	}
 	owner, err := o.Owner(ctx, run)
+	if _, seen := o.deletions.Get(run); seen && errors.Is(err, read.ErrNotServed) {
+		// It was deleted with its CRD.
+		err = nil
+	}
 	if _, succeeded := o.successes.Get(run); succeeded && owner == nil && err == nil {
 		return &object.Owner{State: object.State{Over: true, Succeeded: true}}, nil
 	}
@@ -159,6 +179,8 @@ func (o *Owners) startWatch(resource schema.GroupVersionResource, where scope) *
 		DeleteFunc: func(item any) {
 			if last, ok := item.(toolscache.DeletedFinalStateUnknown); ok {
 				item = last.Obj
+			} else if owner, ok := item.(*object.Owner); ok {
+				o.deletions.Set(object.RunOf(where.Type, owner), nil, time.Minute)
 			}
 			o.changed(w, where, item, nil)
 		},

@@ -49,6 +49,9 @@ type Reader interface {
 // ErrForbidden means that the controller has no right to read a type of owner.
 var ErrForbidden = errors.New("the controller may not read it")
 
+// ErrNotServed means that the API server knows no such type just now, which says nothing of its objects.
+var ErrNotServed = errors.New("the API server does not serve its kind")
+
 // Owners reads objects of any type, each named as the run that it would own. Nil is
 // one that is gone, by the API server's word.
 type Owners interface {

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/read"
 	"dblock.dev/dblock/internal/ledger"
@@ -36,11 +37,12 @@ type lineage struct {
 // ancestor is an owner that exists, or may.
 type ancestor struct {
 	ledger.Ref
-	// meta is nil if it is forbidden. It is the job or the pod, if it is one of those.
-	meta      metav1.Object
-	job       *batchv1.Job
-	pod       *corev1.Pod
-	forbidden bool
+	// meta is nil if it is unreadable. It is the job or the pod, if it is one of those.
+	meta metav1.Object
+	job  *batchv1.Job
+	pod  *corev1.Pod
+	// unreadable is why it can't be read, or "".
+	unreadable string
 }
 
 // ancestors come nearest first.
@@ -63,7 +65,7 @@ func (l *lineage) climb(ctx context.Context, pod *corev1.Pod) (found ancestors, 
 		} else if owner == nil {
 			continue
 		}
-		if found = append(found, owner); !owner.forbidden {
+		if found = append(found, owner); owner.unreadable == "" {
 			kind, next = cmp.Or(kind, object.HoldFor(owner.meta)), append(next, object.OwnersOf(owner.meta)...)
 		}
 	}
@@ -91,9 +93,9 @@ func (l *lineage) read(ctx context.Context, ref ledger.Ref) (_ *ancestor, err er
 			a.meta = owner
 		}
 	}
-	if a.forbidden = errors.Is(err, read.ErrForbidden); !a.forbidden && err != nil {
+	if a.unreadable = whyUnreadable(ref.Owner, err); a.unreadable == "" && err != nil {
 		return nil, err
-	} else if !a.forbidden && a.meta == nil {
+	} else if a.unreadable == "" && a.meta == nil {
 		a = nil
 	}
 	if l.known == nil {
@@ -101,6 +103,18 @@ func (l *lineage) read(ctx context.Context, ref ledger.Ref) (_ *ancestor, err er
 	}
 	l.known[ref] = a
 	return a, nil
+}
+
+// whyUnreadable explains an error that leaves open whether an owner exists, until a person cures it. It is "" for any other.
+func whyUnreadable(its ledger.Type, err error) string {
+	switch {
+	case errors.Is(err, read.ErrForbidden):
+		return cause.NoRight(its)
+	case errors.Is(err, read.ErrNotServed):
+		return cause.NotServed(its)
+	default:
+		return ""
+	}
 }
 
 // owningPod asks the API server for one that has nothing of dblock's on it, since the cache drops its owners.
@@ -121,7 +135,7 @@ func (all ancestors) nearest(kind string) *ancestor {
 }
 
 func (all ancestors) unreadable() *ancestor {
-	return all.first(func(a *ancestor) bool { return a.forbidden })
+	return all.first(func(a *ancestor) bool { return a.unreadable != "" })
 }
 
 func (all ancestors) first(match func(*ancestor) bool) *ancestor {

@@ -85,16 +85,16 @@ func (l *lineage) claimFor(ctx context.Context, pod *corev1.Pod, job *batchv1.Jo
 	case kind == "":
 		if blind != nil && blind.Owner.Group != "apps" && blind.Owner.Group != "batch" {
 			found.doubt = cause.New(v1alpha1.ReasonOwnerUnreadable, "the pod takes a turn of its own, even if %s has the annotation %s, because %s",
-				object.NameOf(blind.Ref), v1alpha1.AnnotationHoldFor, cause.NoRight(blind.Owner))
+				object.NameOf(blind.Ref), v1alpha1.AnnotationHoldFor, blind.unreadable)
 		}
 		if driver := owners.first(func(a *ancestor) bool { return a.pod != nil }); driver != nil && object.LockOf(driver.pod) == object.LockOf(pod) {
 			found.hint = fmt.Sprintf("its own owner %s has the same lock: to share that pod's turn, annotate this one with %s: Pod",
 				object.NameOf(driver.Ref), v1alpha1.AnnotationHoldFor)
 		}
-	case owner != nil && !owner.forbidden:
+	case owner != nil && owner.unreadable == "":
 		return l.claimOf(ctx, owner)
 	case blind != nil:
-		found.obstacle = cause.OwnerUnreadable(object.NameOf(blind.Ref), blind.Owner)
+		found.obstacle = cause.OwnerUnreadable(object.NameOf(blind.Ref), blind.unreadable)
 	case !names(kind, object.TypePod):
 		// With Pod it is the driver, which often has its workers' annotations.
 		found.obstacle = cause.New(v1alpha1.ReasonOwnerNotFound, "the annotation %s is %.80q, and the pod has no owner of that kind in its namespace (%s): correct or remove it",

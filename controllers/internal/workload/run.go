@@ -3,7 +3,6 @@ package workload
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -44,9 +43,9 @@ func observeRun(ctx context.Context, r read.Reader, ref ledger.Ref, listed bool)
 	if listed || g.pods.Any(func(p proof.Pod) bool { return !p.Stopped() || object.HasFinalizer(p) }) {
 		owner, err = followOwner(ctx, r, ref)
 	}
-	switch {
-	case errors.Is(err, read.ErrForbidden):
-		u.unreadable = cause.OwnerUnreadable(object.NameOf(ref), ref.Owner)
+	switch why := whyUnreadable(ref.Owner, err); {
+	case why != "":
+		u.unreadable = cause.OwnerUnreadable(object.NameOf(ref), why)
 		return u, nil
 	case owner != nil:
 		u.owner, u.inherited = *owner, owner.Annotations

@@ -97,7 +97,7 @@ type Facts struct {
 	Admitted proof.Pods
 	// Moves make its pods part of other claims. Until they are written, nothing else is decided.
 	Moves effect.List
-	// Unreadable: it depends on an owner that the controller has no right to read.
+	// Unreadable: it depends on an owner that the controller can't read.
 	Unreadable bool
 	// Vanished: the API server has confirmed that a recorded pod is gone.
 	Vanished bool
