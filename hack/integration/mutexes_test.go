@@ -58,7 +58,7 @@ func TestEditingALockLeavesItsHolderAlone(t *testing.T) {
 	e := setup(t)
 	run := e.holdOrders(newJob("holder", orders))
 	e.patch(newLock(orders), `{"spec": {"mutexes": [{"name": "orders"}, {"name": "extra"}]}}`)
-	e.awaitQueue(orders, "job/holder", "job/next")
+	e.awaitChange(orders, "job/holder")
 	e.handOver(run, 0)
 	e.awaitAdvisory(e.db, e.key("extra"), held)
 

@@ -51,9 +51,9 @@ func TestAMySQLClientThatGotInDuringAGapIsNamed(t *testing.T) {
 	e.awaitHoldersNote(orders, "gaps: 1")
 }
 
-func TestAMySQLGapStopsAHolderThatAsked(t *testing.T) {
+func TestByDefaultAMySQLGapStopsItsHolder(t *testing.T) {
 	e := setupMySQL(t)
-	e.create(withPolicy(e.lock(), v1alpha1.Policy{OnSessionLoss: v1alpha1.SessionLossStop}), newJob("backup", orders))
+	e.create(withPolicy(e.lock(), v1alpha1.Policy{}), newJob("backup", orders))
 	run := e.awaitStart("job/backup")
 	e.killHolder()
 	e.awaitStop(run)

@@ -40,7 +40,10 @@ func named(mutex, secret, name string) v1alpha1.Mutex {
 	return v1alpha1.Mutex{Name: mutex, MySQL: &v1alpha1.MySQLLock{SecretRef: v1alpha1.LocalRef{Name: secret}, Name: name}}
 }
 
-func (e *mysqlEnv) lock() *v1alpha1.DBLock { return lockOn(orders, named(orders, shop, e.my.Name)) }
+// lock lets its holders run on through a gap, so that the tests can see what follows.
+func (e *mysqlEnv) lock() *v1alpha1.DBLock {
+	return withPolicy(lockOn(orders, named(orders, shop, e.my.Name)), continues)
+}
 
 func (e *mysqlEnv) ask(conn *sql.Conn, query string, args ...any) (answer int64) {
 	e.Helper()

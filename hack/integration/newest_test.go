@@ -125,7 +125,7 @@ func TestAnExternalHolderThatIsReplacedIsToldAndWaitedFor(t *testing.T) {
 	e.startPlugin("acquire", orders, "--name", deploy, "--holder", "ci").wantExit(75, "is left as it is")
 	e.wantNoStart("job/new")
 	e.wantPhase(deploy, v1alpha1.PhaseAcquired)
-	e.startPlugin("release", deploy, "--failed").wantExit(0)
+	e.startPlugin("release", deploy, "--failed").wantExit(76)
 	e.awaitStart("job/new")
 }
 
@@ -163,7 +163,7 @@ func TestWorkThatWasStoppedUnderAReplacedRequestIsNoSuccess(t *testing.T) {
 			awaitEnd := begin(e)
 			e.create(newJob("new", orders, annotated(v1alpha1.AnnotationID, "v1")))
 			awaitEnd()
-			e.startPlugin("release", deploy).wantExit(0)
+			e.startPlugin("release", deploy).wantExit(76)
 			e.awaitStart("job/new")
 			e.awaitOutcomes(orders, "ci Replaced")
 		})

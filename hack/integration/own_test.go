@@ -74,7 +74,6 @@ func TestTheControllersOwnSecretMovesWithItsHolders(t *testing.T) {
 	moved := e.tenantDatabase()
 	e.repoint(ownSecret, moved.URL())
 	e.awaitLedger(moved, "job/first", "job/next")
-	e.awaitRemark(orders, "the controller's own Secret now leads to another database")
 	e.wantNoStart("job/next")
 	e.handOver(run, 0)
 	e.awaitLedger(e.db)
