@@ -198,3 +198,23 @@ func TestASecondInstallGrantsNothingUntilTheFirstHasGone(t *testing.T) {
 	e.create(newJob("last", orders))
 	e.awaitStart("job/last")
 }
+
+func TestRequestsWhoseSecretsAreRepointedTogetherStillExcludeEachOther(t *testing.T) {
+	e := setup(t)
+	old, moved := e.tenantDatabase(), e.tenantDatabase()
+	use := func(name string) {
+		e.create(newSecret(name, keys{"uri": old.URL()}), withSecret(newRequest(name, orders), name))
+	}
+	use("first")
+	e.awaitPhase("first", v1alpha1.PhaseAcquired)
+	use("next")
+	e.awaitWaiting("next")
+
+	e.repoint("first", moved.URL())
+	e.repoint("next", moved.URL())
+	e.awaitNotReady("next", v1alpha1.ReasonLockChanged)
+	e.awaitLedger(moved, "first", "next")
+	e.wantPhase("next", v1alpha1.PhaseWaiting)
+	e.delete(newRequest("first"))
+	e.awaitPhase("next", v1alpha1.PhaseAcquired)
+}

@@ -229,7 +229,7 @@ func TestAMySQLLockFollowsItsAddressToAnotherServer(t *testing.T) {
 func TestTwoSecretsThatPartEachKeepTheirMySQLLock(t *testing.T) {
 	e := setupMySQL(t)
 	e.create(newSecret("first", keys{"uri": e.my.URL()}),
-		lockOn(orders, named("a", "first", e.my.Name), named("b", shop, e.my.Name)), newJob("backup", orders))
+		withPolicy(lockOn(orders, named("a", "first", e.my.Name), named("b", shop, e.my.Name)), continues), newJob("backup", orders))
 	run := e.awaitStart("job/backup")
 	moved := mysqls.Of(t, mytest.MariaDB).Database(t)
 	e.repoint("first", moved.URL())

@@ -162,7 +162,7 @@ func TestTwoLocksOnOneMySQLNameTakeTurnsWithoutMySQL(t *testing.T) {
 	for _, site := range []*env{east, west} {
 		site.create(newSecret("other", keys{"dsn": e.my.DSN()}), lockOn("reports", named("reports", "other", strings.ToUpper(e.my.Name)+"-{id}")))
 	}
-	e.create(lockOn(orders, named(orders, shop, e.my.Name+"-{id}")), newJob("first", orders, withID("a")))
+	e.create(withPolicy(lockOn(orders, named(orders, shop, e.my.Name+"-{id}")), continues), newJob("first", orders, withID("a")))
 	first := e.awaitStart("job/first")
 	e.create(newJob("next", "reports", withID("A")))
 	e.awaitPodReason(e.awaitPods("next", 1)[0].Name, v1alpha1.ReasonWaiting)

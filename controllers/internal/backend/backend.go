@@ -28,6 +28,9 @@ type Place struct {
 	Ref ledger.Ref
 	// Member is nil if there is no session.
 	Member *member.Member
+	// Since and Repointed are as in [database.State].
+	Since     time.Time
+	Repointed bool
 }
 
 // Ledgers are all the databases in use.
@@ -50,7 +53,7 @@ func (l Ledgers) Find(ref ledger.Ref) (places []Place) {
 // Look returns a claim's place in one database, whether or not it has a row there.
 func (l Ledgers) Look(ref ledger.Ref, db terms.Database) Place {
 	state, tried := l.Databases.Peek(RefOf(ref.Namespace, db))
-	place := Place{Ref: ref, Member: state.Member, Standing: decide.Standing{
+	place := Place{Ref: ref, Member: state.Member, Since: state.Since, Repointed: state.Repointed, Standing: decide.Standing{
 		Database: db, Address: cause.Line(state.Address), Problem: state.Problem, Offline: state.Member == nil, Untried: !tried,
 		Early: state.Early, Bridged: state.Bridged[ref],
 	}}

@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/backend"
 	"dblock.dev/dblock/controllers/internal/cause"
+	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/read"
 	"dblock.dev/dblock/controllers/internal/terms"
+	"dblock.dev/dblock/internal/timing"
 )
 
 // errForeign ends a pass over a claim that may be another install's to look after.
@@ -26,10 +29,20 @@ func (r *Runner) observeBinding(ctx context.Context, o *observation, lock *v1alp
 	case err != nil:
 	case foreign:
 		err = errForeign
+	case o.queues && lock.IsRequest() && justMoved(lock, o.place, r.Cluster.Now()):
+		o.snapshot.Unbound = cause.New(v1alpha1.ReasonLockChanged, "its Secret leads to another database, which grants in a few seconds")
 	case o.queues:
 		o.snapshot.Unbound, err = r.unbound(ctx, lock, on)
 	}
 	return err
+}
+
+// justMoved reports that a request with mutexes of its own has only just come to another database.
+// Other Secrets that were repointed with its own may have yet to bring their holders there.
+func justMoved(request *v1alpha1.DBLock, place backend.Place, now time.Time) bool {
+	stamp := object.StampOf(request)
+	moved := place.Repointed || stamp != nil && stamp.Address != place.Address
+	return moved && now.Sub(place.Since) < timing.Rebind
 }
 
 // unbound says why nobody may start through a lock on a ledger, or returns nil. A request with

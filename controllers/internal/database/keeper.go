@@ -41,6 +41,9 @@ type keeper struct {
 	member *member.Member
 	source source
 	joiner member.Joiner
+	// arrived and repointed are for State.
+	arrived   time.Time
+	repointed bool
 	// vanished is since when the database has been without the ledger that it had, or zero.
 	vanished time.Time
 }
@@ -70,7 +73,7 @@ func (k *keeper) Session() context.Context {
 func (k *keeper) HasClaims() bool { return k.member != nil && k.member.HasClaims() }
 
 func (k *keeper) Publish(ctx context.Context, wanted *pgx.ConnConfig, problem *cause.Cause) (well bool) {
-	state := State{Problem: problem, Bridged: k.joiner.Bridged(ctx)}
+	state := State{Problem: problem, Bridged: k.joiner.Bridged(ctx), Since: k.arrived, Repointed: k.repointed}
 	state.Early = k.options.BridgeFor > 0 && k.source.Config == nil && time.Since(k.since) < timing.Session
 	if wanted != nil {
 		state.Address = Address(wanted)
@@ -205,6 +208,9 @@ func (k *keeper) join(ctx context.Context, from source) error {
 		}
 		joined.Close()
 		return err
+	}
+	if k.source.Config == nil || Address(k.source.Config) != Address(from.Config) {
+		k.arrived, k.repointed = time.Now(), k.source.Config != nil
 	}
 	k.member = joined
 	k.record(from)

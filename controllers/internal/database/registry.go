@@ -67,6 +67,9 @@ type State struct {
 	// Bridged has the holds that are known to be on bridges, while it waits for the ledger to be migrated.
 	Bridged map[ledger.Ref]bool
 	Address string
+	// Since is when a session first reached that address. Repointed: the Secret led elsewhere until then.
+	Since     time.Time
+	Repointed bool
 }
 
 // Connecting reports that the outcome of a first try is still unknown.
