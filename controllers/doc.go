@@ -14,7 +14,8 @@
 //     deposed controller can't record, so it can't send a new patch.
 //  2. Prove, then forget. A pod leaves the row only with proof that it has
 //     stopped (internal/proof), or after a write that voids any patch still in flight.
-//     Stopping can't be undone, so the cache is proof enough. Absence needs a live read.
+//     Stopping can't be undone, so the cache is proof enough. Absence needs a live read,
+//     and frees a pod that was let in only if a watch delivered its deletion.
 //  3. Believe the pods. A running pod carries its claim, in a stamp. If the ledger
 //     lacks it, it is put back before that ledger grants anything.
 //

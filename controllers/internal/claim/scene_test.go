@@ -295,8 +295,8 @@ func (s *scene) Grip(_ ledger.Ref, grip decide.Grip, _ ledger.Claim) { s.grip = 
 func (s *scene) Do(_ context.Context, at backend.Place, call decide.Call) (decide.Reply, error) {
 	if call.Op == decide.RecordLetIn {
 		s.recorded = append(s.recorded, call)
-		return decide.Reply{}, nil
-	} else if call.Op == decide.None {
+	}
+	if call.Op == decide.None || call.Op == decide.RecordLetIn {
 		return decide.Reply{}, nil
 	}
 	var names []string
