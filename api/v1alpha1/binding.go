@@ -10,6 +10,10 @@ type Binding struct {
 	// database is where that is, as host:port/name. A copy of a database has the same ledger.
 	Database string `json:"database"`
 
+	// instance tells that database from its copies, until its server restarts.
+	// +optional
+	Instance string `json:"instance,omitempty"`
+
 	// secret names the Secret that led there, unless it is the controller's own database.
 	// +optional
 	Secret string `json:"secret,omitempty"`
@@ -18,7 +22,7 @@ type Binding struct {
 	// +listType=atomic
 	Mutexes []BoundMutex `json:"mutexes"`
 
-	// peers are the other clusters that could hold the lock on that ledger.
+	// peers are the other clusters that have been able to hold the lock on that ledger.
 	// +optional
 	// +listType=atomic
 	Peers []Peer `json:"peers,omitempty"`

@@ -141,10 +141,12 @@ func TestARenameInTwoClustersWaitsForTheHolderInEither(t *testing.T) {
 
 func TestANewKeyWaitsForAHolderInAnotherCluster(t *testing.T) {
 	east, west := setupTwo(t)
-	west.create(newLock(orders), newJob("first", orders))
+	// The ids differ, and the mutex depends on neither.
+	once := v1alpha1.Policy{Once: &v1alpha1.Once{Key: "{id}"}}
+	west.create(withPolicy(newLock(orders), once), newJob("first", orders, withID("v1")))
 	run := west.awaitStart("job/first")
-	east.create(newLock(orders, "renamed"))
-	east.enqueue(newJob("next", orders))
+	east.create(withPolicy(newLock(orders, "renamed"), once))
+	east.enqueue(newJob("next", orders, withID("v2")))
 	east.wantNoStart("job/next")
 	west.exit(run, 0)
 	east.awaitStart("job/next")

@@ -7,6 +7,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 
 	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/hack/testenv/bouncertest"
 	"dblock.dev/dblock/hack/testenv/kubetest"
 	"dblock.dev/dblock/hack/testenv/pgtest"
 	"dblock.dev/dblock/internal/timing"
@@ -113,6 +114,33 @@ func TestOneCommandOverridesAClusterThatWillNeverMove(t *testing.T) {
 	east.awaitStart("job/next")
 }
 
+func TestAClusterThatWasIdleDuringAMoveFindsTheOldLedgerClosed(t *testing.T) {
+	east, west := setupTwo(t)
+	old, run := shareThroughSecrets(east, west)
+	west.exit(run, 0)
+	next := east.awaitStart("job/next")
+	west.delete(newLock(orders))
+	east.awaitSQL(old, "SELECT count(*) = 1 FROM dblock.members")
+	moved := east.tenantDatabase()
+	east.repoint("credentials", moved.URL())
+	east.awaitSQL(old, "SELECT EXISTS (SELECT FROM dblock.moves)")
+	west.create(withSecret(newLock(orders), "credentials"), newJob("last", orders))
+	west.wantChangeToWaitFor(orders, "cluster east has moved it", "last")
+	east.wantRunning(next)
+}
+
+func TestAnotherAddressForTheSameDatabaseWaitsForNoCluster(t *testing.T) {
+	east, west := setupTwo(t)
+	old, run := shareThroughSecrets(east, west)
+	west.exit(run, 0)
+	next := east.awaitStart("job/next")
+	west.must(west.controller.Kill())
+	east.repointWhileDown(bouncertest.ForTest(t, old, bouncertest.Session).URL())
+	east.exit(next, 0)
+	east.create(newJob("last", orders))
+	east.awaitStart("job/last")
+}
+
 func TestAClusterThatWasAloneMovesUnaided(t *testing.T) {
 	e := setup(t)
 	e.workThrough(e.tenantDatabase().URL())
@@ -217,4 +245,33 @@ func TestRequestsWhoseSecretsAreRepointedTogetherStillExcludeEachOther(t *testin
 	e.wantPhase("next", v1alpha1.PhaseWaiting)
 	e.delete(newRequest("first"))
 	e.awaitPhase("next", v1alpha1.PhaseAcquired)
+}
+
+func TestTwoInstallsThatHaveEachBoundALockAgreeOnOne(t *testing.T) {
+	e := setup(t)
+	e.create(newLock("backup", orders))
+	e.awaitBound("backup")
+	var backup v1alpha1.DBLock
+	e.must(e.get("backup", &backup))
+	e.must(e.controller.Kill())
+	e.delete(newLock("backup"))
+
+	first := e.controller
+	options := e.controllerOptions()
+	options.DatabaseURL = postgres.Database(t).URL()
+	e.startController(options)
+	e.create(newLock("migrate", orders))
+	e.awaitBound("migrate")
+	e.must(e.controller.Kill())
+	again := newLock("backup", orders)
+	e.create(again)
+	again.Status = backup.Status
+	e.must(e.client.Status().Update(e.Context(), again))
+
+	e.must(first.Start())
+	e.must(e.controller.Start())
+	e.create(newJob("first", "backup"))
+	run := e.awaitStart("job/first")
+	e.create(newJob("next", "migrate"))
+	e.handOver(run, 0)
 }

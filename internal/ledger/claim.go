@@ -14,6 +14,8 @@ type Claim struct {
 	Lock string
 	// ID is what filled {id} in the terms.
 	ID string
+	// KeyDigest sums up the keys that the lock had, for all ids. Claims of one lock that differ in it never hold together.
+	KeyDigest string
 
 	// Mutexes has each key at most once.
 	Mutexes  []Mutex

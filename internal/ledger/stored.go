@@ -19,6 +19,7 @@ type storedClaim struct {
 	Holder    string     `json:"holder"`
 	Lock      string     `json:"lock"`
 	ID        string     `json:"id,omitempty"`
+	KeyDigest string     `json:"keyDigest,omitempty"`
 
 	Mutexes  []storedMutex     `json:"mutexes"`
 	Priority int32             `json:"priority,omitempty"`
@@ -86,7 +87,7 @@ func (c *Claim) UnmarshalJSON(text []byte) error {
 func (c Claim) stored() storedClaim {
 	return storedClaim{
 		Kind: string(c.Kind), Namespace: c.Namespace, Name: c.Name, UID: c.UID, Owner: storedType(c.Owner),
-		Holder: c.Holder, Lock: c.Lock, ID: c.ID,
+		Holder: c.Holder, Lock: c.Lock, ID: c.ID, KeyDigest: c.KeyDigest,
 		Mutexes:              sliceutil.Map(c.Mutexes, func(m Mutex) storedMutex { return storedMutex(m) }),
 		Priority:             c.Priority,
 		Once:                 (*storedOnce)(c.Once),
@@ -106,7 +107,7 @@ func (c Claim) stored() storedClaim {
 func (s storedClaim) claim() Claim {
 	return Claim{
 		Ref:    Ref{Kind: Kind(s.Kind), Namespace: s.Namespace, Name: s.Name, UID: s.UID, Owner: Type(s.Owner)},
-		Holder: s.Holder, Lock: s.Lock, ID: s.ID,
+		Holder: s.Holder, Lock: s.Lock, ID: s.ID, KeyDigest: s.KeyDigest,
 		Mutexes:              sliceutil.Map(s.Mutexes, func(m storedMutex) Mutex { return Mutex(m) }),
 		Priority:             s.Priority,
 		Once:                 (*Once)(s.Once),

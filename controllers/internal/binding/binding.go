@@ -12,9 +12,7 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/lru"
 
@@ -28,12 +26,8 @@ import (
 	"dblock.dev/dblock/internal/timing"
 )
 
-const (
-	// askAgain is how long a change that was refused waits to be announced anew, in case the other install has gone.
-	askAgain = 30 * time.Second
-	// remembered is how many locks' bindings are kept in memory.
-	remembered = 50_000
-)
+// remembered is how many locks' bindings are kept in memory.
+const remembered = 50_000
 
 // Options are what a Binder works with.
 type Options struct {
@@ -85,6 +79,10 @@ func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database
 	bound := lock.Status.Binding.DeepCopy()
 	ours := bound != nil && announcedIn(last, bound.Next)
 	if bound != nil && !ours && contested(bound, here) {
+		refusedToo, err := read.Foreign(ctx, b.Cluster, lock.Namespace, nil, here)
+		if err != nil || refusedToo && ranksBelow(here, bound.Next) {
+			return Step{Binding: bound, Foreign: true}, err
+		}
 		bound.Next = refuse(bound.Next, now)
 	}
 	if state.Member == nil || state.Problem != nil && !state.Failing {
@@ -101,12 +99,12 @@ func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database
 	}
 
 	c := change{Binder: b, lock: lock, bound: bound, here: here, session: state.Member}
-	if c.oldSession() == state.Member {
-		// The session has taken on another address for the same database.
-		bound.Database = here.Address
+	if bound.Ledger == here.ID && bound.Instance == state.Member.Instance() {
+		// It is the same database, by another address or another Secret.
+		bound.Database, bound.Secret = here.Address, string(here.Database)
 	}
 	if terms.LedgerOf(bound) == here && !c.rekeyed() {
-		if bound.Next != nil && bound.Next.Refused == nil {
+		if !terms.EverRefused(bound.Next) {
 			bound.Next = nil
 		}
 		return c.settle(), nil
@@ -144,58 +142,26 @@ func (b *Binder) first(ctx context.Context, lock *v1alpha1.DBLock, last *v1alpha
 	return &v1alpha1.Binding{Ledger: here.ID, Database: here.Address, Secret: string(here.Database), Mutexes: terms.BoundMutexes(lock)}, err
 }
 
-// announcedIn reports whether an announcement that stands is the one in a binding. Either may be nil.
-func announcedIn(b *v1alpha1.Binding, next *v1alpha1.NextBinding) bool {
-	return b != nil && b.Next != nil && next != nil && next.Refused == nil && b.Next.Since.Equal(&next.Since)
-}
-
-// contested reports whether a move has been announced from the ledger that this controller
-// uses. here has no ID while its database is down.
-func contested(bound *v1alpha1.Binding, here terms.Ledger) bool {
-	next := bound.Next
-	if next == nil {
-		return false
+// peersOf returns those of a ledger's peers that could hold a lock's keys. Of those that were
+// known before, it keeps any that could serve the lock itself: a cluster that is idle has no member.
+func peersOf(lock *v1alpha1.DBLock, known []v1alpha1.Peer, members []ledger.Peer) []v1alpha1.Peer {
+	near := func(reference string) bool {
+		ref := database.ParseRef(reference)
+		return ref.Own() || ref.Namespace == lock.Namespace
 	}
-	if here.ID == "" {
-		here.ID = bound.Ledger
-		if next.Database == here.Address {
-			return false
-		}
-	}
-	return terms.LedgerOf(bound) == here && !here.Is(next)
-}
-
-// refuse answers an announcement, and drops it once it is no longer being repeated.
-func refuse(next *v1alpha1.NextBinding, now time.Time) *v1alpha1.NextBinding {
-	if now.Sub(next.Since.Time) > 4*askAgain {
-		return nil
-	}
-	next.Refused = &next.Since
-	return next
-}
-
-// announce returns next, which may be nil, or a new announcement if one is due. Another
-// controller's stands for a while, or the two would overwrite each other without end.
-func announce(next *v1alpha1.NextBinding, ours bool, here terms.Ledger, now time.Time) *v1alpha1.NextBinding {
-	since := metav1.NewMicroTime(now.Truncate(time.Microsecond))
-	old := next == nil || now.Sub(next.Since.Time).Abs() > askAgain
-	switch {
-	case !here.Is(next) && (old || ours || terms.Refused(next)):
-		return &v1alpha1.NextBinding{Ledger: here.ID, Database: here.Address, Since: since}
-	case here.Is(next) && old && (terms.Refused(next) || now.Before(next.Since.Time)):
-		next.Since = since
-	}
-	return next
-}
-
-// peersOf returns those of a ledger's peers that could hold a lock's keys.
-func peersOf(lock *v1alpha1.DBLock, all []ledger.Peer) (peers []v1alpha1.Peer) {
 	wide := slices.ContainsFunc(lock.Spec.Mutexes, func(m v1alpha1.Mutex) bool { return m.Key != "" || m.Scope == v1alpha1.ScopeGlobal })
-	for _, peer := range all {
-		if ref := database.ParseRef(peer.Reference); wide || ref.Own() || ref.Namespace == lock.Namespace {
-			peers = append(peers, v1alpha1.Peer{Cluster: cause.Line(peer.Cluster), Name: cause.Line(peer.ClusterName), Reference: cause.Line(peer.Reference)})
+	var peers []v1alpha1.Peer
+	for _, member := range members {
+		if wide || near(member.Reference) {
+			peers = append(peers, v1alpha1.Peer{Cluster: cause.Line(member.Cluster), Name: cause.Line(member.ClusterName), Reference: cause.Line(member.Reference)})
 		}
 	}
+	for _, peer := range known {
+		if near(peer.Reference) && !slices.ContainsFunc(peers, func(p v1alpha1.Peer) bool { return p.Cluster == peer.Cluster }) {
+			peers = append(peers, peer)
+		}
+	}
+	slices.SortFunc(peers, func(a, b v1alpha1.Peer) int { return strings.Compare(a.Cluster+a.Reference, b.Cluster+b.Reference) })
 	return peers
 }
 

@@ -37,9 +37,12 @@ func (c change) oldSession() *member.Member {
 
 // settle binds the lock as it is now.
 func (c change) settle() Step {
-	c.bound.Ledger, c.bound.Database, c.bound.Secret = c.here.ID, c.here.Address, string(c.here.Database)
+	if terms.LedgerOf(c.bound) != c.here {
+		c.bound.Ledger, c.bound.Database, c.bound.Secret, c.bound.Peers = c.here.ID, c.here.Address, string(c.here.Database), nil
+	}
+	c.bound.Instance, c.bound.Peers = cause.Line(c.session.Instance()), peersOf(c.lock, c.bound.Peers, c.session.Health().Peers)
 	if c.usable(c.lock) {
-		c.bound.Mutexes, c.bound.Peers = terms.BoundMutexes(c.lock), peersOf(c.lock, c.session.Health().Peers)
+		c.bound.Mutexes = terms.BoundMutexes(c.lock)
 	}
 	return Step{Binding: c.bound}
 }
@@ -80,7 +83,7 @@ func (c change) leaveLedger(ctx context.Context, due bool) (Step, error) {
 	moved, err := c.holdersOn(ctx, c.session)
 	holders = slices.DeleteFunc(holders, func(h ledger.Entry) bool {
 		// Clusters that have all come here have brought their holds, and may have left rows behind.
-		leftBehind := h.Cluster != c.ClusterUID && len(absent) == 0 && len(c.bound.Peers) > 0
+		leftBehind := h.Cluster != c.ClusterUID && !h.AbsentSince.IsZero() && len(absent) == 0 && len(c.bound.Peers) > 0
 		return leftBehind || !c.inTheWay(h.Claim, nil) ||
 			slices.ContainsFunc(moved, func(m ledger.Entry) bool { return m.Cluster == h.Cluster && m.Claim.Ref == h.Claim.Ref })
 	})
@@ -97,7 +100,7 @@ func (c change) leaveLedger(ctx context.Context, due bool) (Step, error) {
 		return Step{}, err
 	}
 	return Step{Wait: cause.New(v1alpha1.ReasonLockChanged, "it is moving from database %s, which is out of reach, and where %s may hold it: "+
-		"move every cluster to the new database; or, if you are sure that nobody holds it there or will, run: %s",
+		"point every cluster at the new database; or, if you are sure that nobody holds it there or will, run: %s",
 		c.bound.Database, strings.Join(unseen, ", "), HowToOverride(c.lock, c.bound))}, err
 }
 

@@ -98,6 +98,7 @@ func TestDecisionsOnARequest(t *testing.T) {
 		"Stop while connecting":              {[]edit{acquired, fragile, connecting}, ""},
 		"deleted by its holder":              {[]edit{held, acquired, deleted}, "RELEASE(succeeded)"},
 		"deleted as failed":                  {[]edit{held, acquired, deleted, failed}, "RELEASE()"},
+		"deleted once told to stop":          {[]edit{held, acquired, toldToStop, deleted}, "RELEASE()"},
 		"deleted and released":               {[]edit{acquired, deleted}, "unfinalize:r"},
 		"forced":                             {[]edit{forJob, running, held, acquired, forced}, "judge:backup a=ForceReleased delete:a Failed/ForceReleased"},
 

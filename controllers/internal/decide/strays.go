@@ -30,8 +30,7 @@ func (c claim) strayOutcome(stray Standing) ledger.Outcome {
 	return c.outcome(nil)
 }
 
-// uses reports whether a hold in a ledger that the claim has left may still guard something.
-// One that nothing was let in under must go, or the claim would wait for its own waiters.
+// uses reports whether work may be running under a hold in a ledger that the claim has left, or is to go on under it.
 func (c claim) uses(stray *ledger.Row) bool {
 	return c.Open || c.Missing != "" && stray.State == ledger.StateHeld || stray == c.idleStray() || c.Pods.Any(func(p proof.Pod) bool {
 		return p.MayRun() && p.In(stray) || !c.Recorded && !c.Wants && !p.Stopped()

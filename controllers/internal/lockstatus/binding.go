@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/equality"
-
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/binding"
 	"dblock.dev/dblock/controllers/internal/cause"
@@ -29,17 +27,17 @@ func (r *Reconciler) bind(ctx context.Context, lock *v1alpha1.DBLock) (binding.S
 
 // urgent reports a new binding, on which a grant or another controller may be waiting.
 func urgent(lock *v1alpha1.DBLock, step binding.Step) bool {
-	return !equality.Semantic.DeepEqual(lock.Status.Binding, step.Binding)
+	return terms.Rebound(lock.Status.Binding, step.Binding)
 }
 
-// announce writes the binding alone, since another install may be writing the rest of the status.
-func (r *Reconciler) announce(ctx context.Context, lock *v1alpha1.DBLock, announced *v1alpha1.Binding) error {
-	if equality.Semantic.DeepEqual(lock.Status.Binding, announced) {
+// writeBinding writes the binding alone, since another install may be writing the rest of the status.
+func (r *Reconciler) writeBinding(ctx context.Context, lock *v1alpha1.DBLock, announced *v1alpha1.Binding) error {
+	if !terms.Rebound(lock.Status.Binding, announced) {
 		return nil
 	}
 	change := effect.Edit("announce", lock, func(lock *v1alpha1.DBLock) { lock.Status.Binding = announced })
 	_, err := r.Cluster.SetStatus(ctx, effect.Status(change), lock.ResourceVersion)
-	if err == nil && announced.Next.Refused != nil {
+	if err == nil && terms.EverRefused(announced.Next) {
 		r.Log.Info("Leaving a lock to another install of dblock", "namespace", lock.Namespace, "lock", lock.Name, "database", announced.Database)
 	}
 	return err
@@ -47,15 +45,15 @@ func (r *Reconciler) announce(ctx context.Context, lock *v1alpha1.DBLock, announ
 
 // installedTwice warns that another controller wants a lock for its own database, or returns "".
 func installedTwice(b *v1alpha1.Binding) string {
-	if b == nil || b.Next == nil || b.Next.Refused == nil {
+	if b == nil || !terms.EverRefused(b.Next) {
 		return ""
 	}
 	return "; another install of dblock, on database " + cause.Line(b.Next.Database) + ", serves this namespace too and grants nothing in it: remove one of the two"
 }
 
-// moved says that another cluster has taken a lock away from this ledger, or returns nil. It
+// closedByMove says that another cluster has taken a lock away from this ledger, or returns nil. It
 // undoes this cluster's own move, which must have been called off.
-func (r *Reconciler) moved(ctx context.Context, lock *v1alpha1.DBLock, step binding.Step, session *member.Member, moves []ledger.Move) (*cause.Cause, error) {
+func (r *Reconciler) closedByMove(ctx context.Context, lock *v1alpha1.DBLock, step binding.Step, session *member.Member, moves []ledger.Move) (*cause.Cause, error) {
 	if len(moves) == 0 || step.Binding == nil || step.Binding.Ledger != session.LedgerID() || step.Wait != nil {
 		return nil, nil
 	}
@@ -68,7 +66,7 @@ func (r *Reconciler) moved(ctx context.Context, lock *v1alpha1.DBLock, step bind
 	if moves = slices.DeleteFunc(moves, own); len(moves) == 0 {
 		return nil, nil
 	}
-	return cause.New(v1alpha1.ReasonLockChanged, "cluster %s has moved it to database %s, so it grants nothing here: move it there in this cluster too; "+
+	return cause.New(v1alpha1.ReasonLockChanged, "cluster %s has moved it to database %s, so it grants nothing here: point every cluster at one database; "+
 		"or, if the two may run together, run: %s", moves[0].ClusterName, moves[0].Destination, binding.HowToOverride(lock, step.Binding)), nil
 }
 

@@ -73,7 +73,7 @@ func (r *Reconciler) Run(ctx context.Context, key types.NamespacedName) (time.Du
 	case err != nil:
 		return 0, err
 	case step.Foreign:
-		return rebindEvery, r.announce(ctx, lock, step.Binding)
+		return rebindEvery, r.writeBinding(ctx, lock, step.Binding)
 	case object.AsksForRebind(lock) && step.Wait == nil && !urgent(lock, step):
 		return r.answerRebind(ctx, lock)
 	case object.AsksForRelease(lock):
@@ -170,7 +170,7 @@ func (r *Reconciler) describe(ctx context.Context, lock *v1alpha1.DBLock, step b
 		} else if err != nil {
 			return s, err
 		}
-		moved, err := r.moved(ctx, lock, step, member, claims.Moves)
+		moved, err := r.closedByMove(ctx, lock, step, member, claims.Moves)
 		if err != nil {
 			return s, err
 		}

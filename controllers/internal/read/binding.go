@@ -15,9 +15,20 @@ import (
 // Foreign reports whether another install may be serving a namespace in place of the
 // controller that has reached a ledger. lock is the one in question, or nil.
 func Foreign(ctx context.Context, r Reader, namespace string, lock *v1alpha1.DBLock, own terms.Ledger) (bool, error) {
-	refused, err := r.DBLocks(ctx, namespace, ByRefusal, own.Address)
-	foreign := func(l v1alpha1.DBLock) bool { return terms.Foreign(&l, own, r.Now()) }
-	return lock != nil && foreign(*lock) || slices.ContainsFunc(refused, foreign), err
+	if lock != nil && terms.Foreign(lock, own, r.Now()) {
+		return true, nil
+	}
+	refused, err := r.DBLocks(ctx, "", ByRefusal, own.Address)
+	refused = slices.DeleteFunc(refused, func(l v1alpha1.DBLock) bool { return !terms.Foreign(&l, own, r.Now()) })
+	switch {
+	case slices.ContainsFunc(refused, func(l v1alpha1.DBLock) bool { return l.Namespace == namespace }):
+		return true, err
+	case len(refused) == 0 || own.Database != terms.Own || lock != nil && lock.Status.Binding != nil:
+		return false, err
+	}
+	// An install that has been refused, and has no lock of its own, starts nothing in any namespace.
+	bound, err := r.DBLocks(ctx, "", ByAddress, own.Address)
+	return !slices.ContainsFunc(bound, func(l v1alpha1.DBLock) bool { return l.Status.Binding.Ledger == own.ID }), err
 }
 
 // PodAtWork returns the stamp of a pod that may be running, or nil.

@@ -109,7 +109,7 @@ var DBLockIndexes = map[Index]func(*v1alpha1.DBLock) []string{
 		return nil
 	},
 	ByRefusal: func(l *v1alpha1.DBLock) []string {
-		if b := l.Status.Binding; b != nil && b.Next != nil && b.Next.Refused != nil {
+		if b := l.Status.Binding; b != nil && terms.EverRefused(b.Next) {
 			return []string{b.Next.Database}
 		}
 		return nil

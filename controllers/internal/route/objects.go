@@ -7,7 +7,6 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/claim"
@@ -99,7 +98,7 @@ func (r *Router) DBLockChanged(ctx context.Context, before, after *v1alpha1.DBLo
 
 // rebound reports a change of status that may let a lock's waiters in, or keep them out.
 func rebound(before, after *v1alpha1.DBLock) bool {
-	return !equality.Semantic.DeepEqual(before.Status.Binding, after.Status.Binding) || terms.Changing(before) != terms.Changing(after)
+	return terms.Rebound(before.Status.Binding, after.Status.Binding) || terms.Changing(before) != terms.Changing(after)
 }
 
 func (r *Router) arrive(pod *corev1.Pod) {

@@ -1,13 +1,18 @@
 package terms
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"slices"
+	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/sliceutil"
 	"dblock.dev/dblock/internal/timing"
 )
 
@@ -74,6 +79,22 @@ func Mutexes(lock *v1alpha1.DBLock, id string) (all []ledger.Mutex) {
 	return all
 }
 
+// keyDigest is stored in claims, so it must not change.
+func keyDigest(lock *v1alpha1.DBLock) string {
+	keys := sliceutil.Map(Mutexes(lock, AnyID), func(m ledger.Mutex) string { return m.Key.String() })
+	slices.Sort(keys)
+	sum := sha256.Sum256([]byte(strings.Join(slices.Compact(keys), " ")))
+	return hex.EncodeToString(sum[:8])
+}
+
+// Rebound reports a change from one binding to another that claims or other controllers act on. Either may be nil.
+func Rebound(a, b *v1alpha1.Binding) bool {
+	if a == nil || b == nil {
+		return a != b
+	}
+	return LedgerOf(a) != LedgerOf(b) || !slices.Equal(a.Mutexes, b.Mutexes) || !equality.Semantic.DeepEqual(a.Next, b.Next)
+}
+
 // Rekeyed reports whether a lock's spec gives other keys than a binding does.
 func Rekeyed(lock *v1alpha1.DBLock, b *v1alpha1.Binding) bool {
 	return !slices.Equal(BoundMutexes(lock), b.Mutexes) && !SameKeys(Mutexes(lock, AnyID), Mutexes(AsBound(lock, b), AnyID))
@@ -116,8 +137,11 @@ func Foreign(lock *v1alpha1.DBLock, own Ledger, now time.Time) bool {
 	return !own.Is(b.Next) || Refused(b.Next) || now.Sub(b.Next.Since.Time) < timing.Rebind
 }
 
-// Refused reports whether the latest word of a change has been answered.
+// Refused reports whether a change has been refused since it was last announced.
 func Refused(next *v1alpha1.NextBinding) bool { return next.Refused.Equal(&next.Since) }
+
+// EverRefused stays true while a refused change, which may be nil, is announced again and again.
+func EverRefused(next *v1alpha1.NextBinding) bool { return next != nil && next.Refused != nil }
 
 // SameKeys reports whether two sets of mutexes are on the same advisory keys.
 func SameKeys(a, b []ledger.Mutex) bool { return len(Without(a, b)) == 0 && len(Without(b, a)) == 0 }

@@ -83,7 +83,7 @@ func (q request) succeeded() bool {
 	default:
 		// With its namespace, it is deleted whatever its holder is doing.
 		_, failed := q.dblock.Annotations[v1alpha1.AnnotationFailed]
-		return q.acquired() && !failed && !q.doomed
+		return q.acquired() && !failed && !q.doomed && q.toldToStop() == nil
 	}
 }
 

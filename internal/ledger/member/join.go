@@ -136,7 +136,7 @@ func (m *Member) start(ctx context.Context, version int, options Options) error 
 	if err != nil {
 		return err
 	}
-	m.ledgerID, m.budget, m.bequeathed = welcome.Ledger, welcome.Budget, welcome.Bequeathed
+	m.ledgerID, m.instance, m.budget, m.bequeathed = welcome.Ledger, welcome.Instance, welcome.Budget, welcome.Bequeathed
 	m.health.Store(&Health{Room: m.budget, Members: welcome.Members, Recovering: welcome.Recovering})
 	m.rows = mirror.New(mirror.Options{
 		MaxClaims: options.MaxClaims, ShareBudget: options.ShareBudget, Wake: options.Wake, Marked: options.Marked,

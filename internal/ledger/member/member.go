@@ -29,6 +29,7 @@ type Member struct {
 	changed  func(ledger.Change)
 
 	ledgerID   string
+	instance   string
 	budget     int
 	bequeathed int64
 	health     atomic.Pointer[Health]
@@ -39,6 +40,9 @@ func (m *Member) Context() context.Context { return m.session.Context() }
 
 // LedgerID is the ledger's UUID.
 func (m *Member) LedgerID() string { return m.ledgerID }
+
+// Instance is the same for two members only if they are on one database, at whatever addresses.
+func (m *Member) Instance() string { return m.instance }
 
 // Budget is how many mutexes the ledger may hold at once.
 func (m *Member) Budget() int { return m.budget }

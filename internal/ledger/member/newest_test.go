@@ -112,8 +112,6 @@ func TestOnlyANewcomerThatCouldThenRunReplacesAHolder(t *testing.T) {
 	spared("the lock is paused")
 	_, err := west.Unpause(t.Context(), "default", "orders")
 	must(t, err)
-	west.enqueue(newcomer, ledger.Waiting)
-	spared("the newcomer has a rival")
 
 	// A sweep finds that it may replace the holder by now.
 	eventually(t, "the holder is replaced", func() bool {

@@ -29,6 +29,8 @@ type Identity struct {
 type Welcome struct {
 	// Ledger is the ledger's UUID.
 	Ledger string
+	// Instance tells the ledger from its copies. It changes with each start of the server too.
+	Instance string
 	// Budget is how many mutexes the ledger may hold at once, and Members how many members it lists.
 	Budget, Members int
 	Recovering      bool

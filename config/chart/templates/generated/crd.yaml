@@ -418,6 +418,10 @@ spec:
                     description: database is where that is, as host:port/name. A copy
                       of a database has the same ledger.
                     type: string
+                  instance:
+                    description: instance tells that database from its copies, until
+                      its server restarts.
+                    type: string
                   ledger:
                     description: ledger is the ledger's UUID.
                     type: string
@@ -477,8 +481,8 @@ spec:
                     - since
                     type: object
                   peers:
-                    description: peers are the other clusters that could hold the
-                      lock on that ledger.
+                    description: peers are the other clusters that have been able
+                      to hold the lock on that ledger.
                     items:
                       description: Peer is another cluster's controller on a ledger.
                       properties:

@@ -7,3 +7,7 @@ create table if not exists dblock.moves (
     destination text not null,
     primary key (lock, cluster)
 );
+
+-- For dblock.rekeyed.
+create index if not exists claims_keys on dblock.claims (lock, (claim ->> 'keyDigest')) where state in ('held', 'revoked');
+drop index if exists dblock.claims_entity;

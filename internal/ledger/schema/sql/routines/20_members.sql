@@ -150,6 +150,7 @@ begin
     carried := dblock.inherit(me);
     update dblock.claims set blocker = null where member = me and blocker is not null;
     return jsonb_build_object('ledger', (select id from dblock.ledger), 'session', mine,
+        'instance', now_history || '/' || extract(epoch from pg_postmaster_start_time()),
         'recovering', dblock.recovering(), 'members', (select count(*) from dblock.members),
         'budget', dblock.budget(), 'now', clock_timestamp(), 'carried', carried, 'bequeathed', bequeathed);
 end $$;

@@ -83,21 +83,16 @@ begin
     return true;
 end $$;
 
--- A holder in any cluster came through the same lock, for the same id, and has other keys:
--- the clusters' copies of the lock differ, as while an edit is rolled out.
+-- A holder came through the same lock when that had other keys, as in a cluster that an edit has yet to reach.
+-- It looks twice, since the index serves < and >, and not <>.
 create or replace function dblock.rekeyed(asked jsonb) returns boolean
 language plpgsql stable as $$
 declare
     its_lock text := (asked ->> 'namespace') || '/' || (asked ->> 'lock');
-    keys jsonb := jsonb_path_query_array(asked, '$.mutexes[*].key');
+    digest text := asked ->> 'keyDigest';
 begin
-    return exists (
-        select from (
-            select claim from dblock.claims
-            where lock = its_lock and coalesce(claim ->> 'id', '') in (asked ->> 'id', '') and state in ('held', 'revoked') and asked ? 'id'
-            union all select claim from dblock.claims where lock = its_lock and state in ('held', 'revoked') and not asked ? 'id') h
-        where case when h.claim -> 'mutexes' <> asked -> 'mutexes' then
-            not (jsonb_path_query_array(h.claim, '$.mutexes[*].key') @> keys and jsonb_path_query_array(h.claim, '$.mutexes[*].key') <@ keys) end);
+    return exists (select from dblock.claims where lock = its_lock and state in ('held', 'revoked') and claim ->> 'keyDigest' < digest)
+        or exists (select from dblock.claims where lock = its_lock and state in ('held', 'revoked') and claim ->> 'keyDigest' > digest);
 end $$;
 
 -- The first waiters of one key that may be able to run. It leaves out those that wait

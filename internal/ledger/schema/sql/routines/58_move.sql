@@ -1,14 +1,13 @@
 -- Moving a lock to another database. The first cluster to move it closes it here, as a pause
 -- would, so that a cluster which lags behind grants nothing beside the new database's holders.
 
--- A cluster that is alone has nobody to tell.
+-- A cluster that seems alone closes it too: one that is idle or drained has no member.
 create or replace function dblock.move_out(me int, its_lock text, its_destination text) returns void
 language plpgsql as $$
 begin
     perform dblock.enter(me);
     insert into dblock.moves
-    select its_lock, m.cluster, m.cluster_name, its_destination from dblock.members m
-    where m.id = me and exists (select from dblock.members where cluster <> m.cluster)
+    select its_lock, m.cluster, m.cluster_name, its_destination from dblock.members m where m.id = me
     on conflict (lock, cluster) do update set destination = excluded.destination where moves.destination <> excluded.destination;
     if found then
         perform dblock.park_lock(its_lock);
