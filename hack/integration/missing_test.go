@@ -201,6 +201,25 @@ func TestARestoredHoldWhosePodIsLongGoneStopsNoLaterHolder(t *testing.T) {
 	e.wantRunning(later)
 }
 
+func TestADumpsHoldWhosePodIsLongGoneEndsUnaided(t *testing.T) {
+	e := setup(t)
+	backup := newPod("backup", orders)
+	run := e.holdOrders(backup)
+	e.awaitLetIn()
+	dump := filepath.Join(t.TempDir(), "dump")
+	e.tool("pg_dump", "--format=custom", "--file="+dump, e.db.URL())
+	e.exit(e.handOver(run, 0), 0)
+	e.delete(backup)
+	e.awaitGone(backup)
+	e.awaitLedger(e.db)
+
+	e.must(e.controller.Kill())
+	e.tool("pg_restore", "--clean", "-1", "--dbname="+e.db.URL(), dump)
+	e.must(e.controller.Start())
+	e.create(newJob("last", orders))
+	e.awaitStart("job/last")
+}
+
 func TestAHolderThatIsDeletedInAnOutageStaysUntilItsRelease(t *testing.T) {
 	t.Parallel()
 	server, e := pgtest.ForTest(t, pgtest.Options{}), newEnv(t)

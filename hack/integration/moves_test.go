@@ -178,6 +178,9 @@ func TestAJobKeepsItsTurnBetweenPodsThroughAMove(t *testing.T) {
 	if retry.Token != run.Token {
 		t.Errorf("the retry has the token %d, and the first pod had %d", retry.Token, run.Token)
 	}
+	e.repoint("credentials", old.URL())
+	e.awaitLedger(old, "job/holder", "job/next")
+	e.wantRunning(retry)
 	e.handOver(retry, 0)
 }
 

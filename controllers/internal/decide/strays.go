@@ -32,7 +32,9 @@ func (c claim) strayOutcome(stray Standing) ledger.Outcome {
 
 // uses reports whether work may be running under a hold in a ledger that the claim has left, or is to go on under it.
 func (c claim) uses(stray *ledger.Row) bool {
-	return c.Open || c.Missing != "" && stray.State == ledger.StateHeld || stray == c.idleStray() || c.Pods.Any(func(p proof.Pod) bool {
+	// A release would record its token as ended, and the Secret may yet be pointed back.
+	goesOn := stray == c.idleStray() || c.row.Blocks() && c.row.Token == stray.Token
+	return c.Open || goesOn || c.Missing != "" && stray.State == ledger.StateHeld || c.Pods.Any(func(p proof.Pod) bool {
 		return p.MayRun() && p.In(stray) || !c.Recorded && !c.Wants && !p.Stopped()
 	})
 }

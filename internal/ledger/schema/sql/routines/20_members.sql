@@ -130,6 +130,9 @@ begin
         raise 'the ledger was migrated while the controller connected' using errcode = 'DL001';
     end if;
 
+    -- A dump has the holds of long ago. After its restore, a pod that is missing has most likely just ended since.
+    update dblock.claims set claim = claim - 'letIn', pods = (select coalesce(jsonb_agg(pod - 'letIn'), '[]') from jsonb_array_elements(pods) pod)
+    where state = 'held' and (select split_part(history, '/', 1) <> split_part(now_history, '/', 1) from dblock.ledger);
     update dblock.ledger
     set history = now_history, started = pg_postmaster_start_time(), expected = 0,
         recovered_at = case when history is not null then clock_timestamp() end
