@@ -59,6 +59,7 @@ func TestDecisionsOnARequest(t *testing.T) {
 	once := func(s *scene) { restamp(s.request, func(c *ledger.Claim) { c.Once = &ledger.Once{} }) }
 	failed := func(s *scene) { object.Annotate(s.request, v1alpha1.AnnotationFailed, "") }
 	uncached := func(s *scene) { s.uncached = []*corev1.Pod{sample.Pod("a", sample.Running)} }
+	done := func(s *scene) { object.Annotate(s.request, v1alpha1.AnnotationOutcome, "Succeeded") }
 	byRun := func(s *scene) { s.request.Labels = map[string]string{v1alpha1.LabelRun: "true"} }
 	replacesEarly := func(s *scene) { s.job.Spec.PodReplacementPolicy = new(batchv1.TerminatingOrFailed) }
 	table{
@@ -99,6 +100,7 @@ func TestDecisionsOnARequest(t *testing.T) {
 		"deleted by its holder":              {[]edit{held, acquired, deleted}, "RELEASE(succeeded)"},
 		"deleted as failed":                  {[]edit{held, acquired, deleted, failed}, "RELEASE()"},
 		"deleted once told to stop":          {[]edit{held, acquired, toldToStop, deleted}, "RELEASE()"},
+		"told to stop, but done":             {[]edit{held, acquired, toldToStop, done, deleted}, "RELEASE(succeeded)"},
 		"deleted and released":               {[]edit{acquired, deleted}, "unfinalize:r"},
 		"forced":                             {[]edit{forJob, running, held, acquired, forced}, "judge:backup a=ForceReleased delete:a Failed/ForceReleased"},
 

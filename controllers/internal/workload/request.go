@@ -83,7 +83,9 @@ func (q request) succeeded() bool {
 	default:
 		// With its namespace, it is deleted whatever its holder is doing.
 		_, failed := q.dblock.Annotations[v1alpha1.AnnotationFailed]
-		return q.acquired() && !failed && !q.doomed && q.toldToStop() == nil
+		// A holder that was told to stop may have finished all the same, but must say so.
+		stated := q.dblock.Annotations[v1alpha1.AnnotationOutcome] == string(ledger.OutcomeSucceeded)
+		return q.acquired() && !failed && !q.doomed && (stated || q.toldToStop() == nil)
 	}
 }
 
