@@ -101,8 +101,11 @@ func rebound(before, after *v1alpha1.DBLock) bool {
 	return terms.Rebound(before.Status.Binding, after.Status.Binding) || terms.Changing(before) != terms.Changing(after)
 }
 
+// arrive leaves out a pod that has joined a request. Its label names the request, which arrives at its own lock.
 func (r *Router) arrive(pod *corev1.Pod) {
-	r.Arrivals.Add(object.ClaimOf(pod), claim.Door{Namespace: pod.Namespace, Lock: object.LockOf(pod)}, pod)
+	if ref := object.ClaimOf(pod); ref.Kind != ledger.KindRequest {
+		r.Arrivals.Add(ref, claim.Door{Namespace: pod.Namespace, Lock: object.LockOf(pod)}, pod)
+	}
 }
 
 func drained(dblock *v1alpha1.DBLock) bool { return terms.Draining(dblock) != nil }
