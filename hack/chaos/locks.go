@@ -28,6 +28,8 @@ const (
 	electionLock = "election"
 	rawMutex     = "raw"
 	rawKey       = "7,42"
+	// clientMutex has no raw key, and a SQL client all the same.
+	clientMutex = "application"
 
 	rest = 6 * time.Second
 )
@@ -56,7 +58,10 @@ var locks = []*lock{
 	{name: "exports", spec: mutexes(shared("slots", 3), exclusive("tenant-{id}")), lanes: 4, ids: 3, scripts: pods, pause: rest},
 	{name: "pool", spec: mutexes(shared("slots", 2)), lanes: 3, scripts: pods, pause: rest},
 	{name: "raw", spec: mutexes(v1alpha1.Mutex{Name: rawMutex, Key: rawKey}), lanes: 2, scripts: pods, pause: rest},
-	{name: "mysql", spec: mutexes(named(namedMutex)), lanes: 2, scripts: pods, pause: rest / 6},
+	{name: "raw-continue", spec: continuing(v1alpha1.Mutex{Name: rawMutex, Key: rawKey}), lanes: 1, scripts: pods, pause: rest},
+	{name: "mysql", spec: mutexes(named(namedMutex)), lanes: 1, scripts: pods, pause: rest / 6},
+	{name: "mysql-continue", spec: continuing(named(namedMutex)), lanes: 1, scripts: pods, pause: rest / 6},
+	{name: clientMutex, lanes: 2, scripts: pods, pause: rest},
 
 	{name: "jobs", lanes: 2, scripts: []script{parallelJob, parallelJob, deletedJob, plainPod}, pause: rest},
 	{name: "retries", lanes: 2, scripts: []script{retriedJob, plainPod}, pause: rest},
@@ -79,6 +84,11 @@ func shared(name string, limit int32) v1alpha1.Mutex {
 	return v1alpha1.Mutex{Name: name, Mode: v1alpha1.ModeShared, Limit: limit}
 }
 
+// continuing returns a spec whose holders run on through a gap.
+func continuing(m v1alpha1.Mutex) v1alpha1.DBLockSpec {
+	return v1alpha1.DBLockSpec{Mutexes: []v1alpha1.Mutex{m}, Policy: v1alpha1.Policy{OnSessionLoss: v1alpha1.SessionLossContinue}}
+}
+
 // policy returns a spec for the mutex that claims of every policy contend for.
 func policy(p v1alpha1.Policy) v1alpha1.DBLockSpec {
 	return v1alpha1.DBLockSpec{Mutexes: []v1alpha1.Mutex{exclusive("policies")}, Policy: p}
@@ -97,7 +107,7 @@ func (l *lock) id(lane, n int) string {
 func (l *lock) claim(name, id string) *history.Claim {
 	spec := l.spec
 	claim := &history.Claim{
-		Name: name, Parallelism: 1,
+		Name: name, Parallelism: 1, OnGap: history.GapPolicyOf(spec),
 		MayGiveUp: spec.WhenBusy != "" || spec.WaitTimeoutSeconds > 0 || spec.MaxHoldSeconds > 0,
 	}
 	if spec.MaxHoldSeconds > 0 {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -20,6 +21,7 @@ import (
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/hack/chaos/history"
 	"dblock.dev/dblock/internal/timing"
+	"dblock.dev/dblock/pglock"
 )
 
 // plan is what to run, and how much of it at the least.
@@ -59,10 +61,14 @@ func (w *world) run(ctx context.Context, p plan) (*history.History, error) {
 	for _, l := range lanes {
 		work.Go(func() error { return l.work(working, stop) })
 	}
-	var namedHolds []history.SQLHold
+	var namedHolds, clientHolds []history.SQLHold
 	if p.bystanders {
 		work.Go(func() error { namedHolds = w.mysql.client(working, stop); return nil })
-		work.Go(func() error { h.SQLHolds = w.sqlClient(working, stop); return nil })
+		work.Go(func() error { h.SQLHolds = w.sqlClient(working, stop, rawMutex, rawKey); return nil })
+		work.Go(func() error {
+			clientHolds = w.sqlClient(working, stop, clientMutex, pglock.NamedKey(namespace, clientMutex).String())
+			return nil
+		})
 		work.Go(func() (err error) { h.Election, err = w.elect(working, p.random(streamElection), stop); return err })
 	}
 
@@ -77,7 +83,7 @@ func (w *world) run(ctx context.Context, p plan) (*history.History, error) {
 	if workErr := work.Wait(); err == nil {
 		err = workErr
 	}
-	if h.SQLHolds = append(h.SQLHolds, namedHolds...); err == nil {
+	if h.SQLHolds = slices.Concat(h.SQLHolds, namedHolds, clientHolds); err == nil {
 		h.Leftovers, err = w.leftovers(ctx)
 	}
 	claims := w.gather(h, lanes)

@@ -36,18 +36,18 @@ func (a *attempt) write(ctx context.Context, token int64, linger func()) {
 	}
 }
 
-// sqlClient is application code that takes the raw key again and again, until
+// sqlClient is application code that takes a mutex's key again and again, until
 // stop is closed. It returns the turns that it is sure of.
-func (w *world) sqlClient(ctx context.Context, stop <-chan struct{}) (holds []history.SQLHold) {
+func (w *world) sqlClient(ctx context.Context, stop <-chan struct{}, mutex, key string) (holds []history.SQLHold) {
 	conn := connection{database: w.database}
 	defer conn.close()
 	for !closed(stop) && ctx.Err() == nil {
 		_ = conn.do(ctx, func(conn *pgx.Conn) error {
 			return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
-				if _, err := tx.Exec(ctx, "select pg_advisory_xact_lock("+rawKey+")"); err != nil {
+				if _, err := tx.Exec(ctx, "select pg_advisory_xact_lock("+key+")"); err != nil {
 					return err
 				}
-				hold := history.SQLHold{Mutex: rawMutex, Span: history.Span{From: time.Now()}}
+				hold := history.SQLHold{Mutex: mutex, Span: history.Span{From: time.Now()}}
 				sleep(ctx, 30*time.Millisecond)
 				hold.To = time.Now()
 				_, err := tx.Exec(ctx, "select")

@@ -13,7 +13,9 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dblock.dev/dblock/api/v1alpha1"
@@ -33,6 +35,7 @@ type actor struct {
 	// These are its objects as they are now, or nil.
 	job     *batchv1.Job
 	request *v1alpha1.DBLock
+	owner   *unstructured.Unstructured
 	pods    map[string]*corev1.Pod
 	// group is set if it has pods that join it.
 	group *group
@@ -42,15 +45,24 @@ type actor struct {
 	running        int
 	// external: its request's holder is no pod.
 	external bool
-	// moved: its Secret was repointed after it came.
-	moved bool
+	// unplaced: its place in the queue has been lost, with the objects or the row that had it.
+	unplaced bool
+	// restored: its objects were brought back from a backup. copied is then the actor for those in a clone, if any.
+	restored bool
+	copied   *actor
+	// mayGoMissing: a fault may have kept its controller from seeing one of its objects go.
+	mayGoMissing bool
+	// manifest is its request as it was applied.
+	manifest *v1alpha1.DBLock
+	// stop ends the work of an External holder that has yet to be told to stop.
+	stop func()
 	// waitsForCondition: its init container waits for Acquired, and not for its Job's UID as the sample does.
 	waitsForCondition bool
 	// refusedUntil is when admission stops refusing to open its pods.
 	refusedUntil time.Time
-	// runFor, if set, is how long each of its processes runs. started is called after each start.
-	runFor  time.Duration
-	started func()
+	// runFor and shutdown, if set, are how long each of its processes runs, and takes to stop. started is called after each start.
+	runFor, shutdown time.Duration
+	started          func()
 	// opening, if set, is handed the first write that would open its pod, in place of the API server.
 	opening func(send func())
 
@@ -72,13 +84,13 @@ func (e *episode) come(claims int) {
 }
 
 func (e *episode) newActor(l *lock, shape shape) *actor {
-	return e.newActorIn(pick(e, l.sites(e)...), l, shape)
+	return e.newActorIn(pick(e, e.sites[:]...), l, shape)
 }
 
 func (e *episode) newActorIn(s *site, l *lock, shape shape) *actor {
 	a := &actor{site: s, lock: l, pods: map[string]*corev1.Pod{}, owed: 1}
 	// Ids change slowly, so that duplicates come close together.
-	a.id = strconv.Itoa(len(e.actors)*claimsEach/(claimsEach+e.crowd)/40 + e.Rand.IntN(3))
+	a.id = strconv.Itoa(len(e.actors)**claimsEach/(*claimsEach+e.crowd)/40 + e.Rand.IntN(3))
 	a.Claim = l.claim(fmt.Sprintf("c%d", len(e.actors)), a.id)
 	a.Claim.Cluster, a.Created = a.site.Name, time.Now()
 	a.Unready = slices.Clone(l.unready[a.site])
@@ -113,8 +125,9 @@ func (a *actor) tell(reason, how string) {
 		a.logf("is told %s, in %s", reason, how)
 		a.Told = append(a.Told, reason)
 	}
+	a.Moved = a.Moved || reason == v1alpha1.ReasonLockChanged
 	// A pod that joins a request is told to wait for that, whether or not it is in the queue.
-	if reason == v1alpha1.ReasonWaiting && !strings.Contains(how, "for request") && a.Queued.IsZero() && !a.moved && len(a.Runs) == 0 {
+	if reason == v1alpha1.ReasonWaiting && !strings.Contains(how, "for request") && a.Queued.IsZero() && !a.unplaced && len(a.Runs) == 0 {
 		a.Queued = time.Now()
 	}
 }
@@ -142,6 +155,10 @@ func (a *actor) changed(o client.Object, gone bool) {
 		}
 		if outcome := outcomeOf(o); outcome.Reason != "" {
 			a.tell(outcome.Reason, "its Job's outcome")
+		}
+	case *unstructured.Unstructured:
+		if a.owner = o; gone {
+			a.owner = nil
 		}
 	case *v1alpha1.DBLock:
 		if a.request != nil && a.request.Status.Phase != o.Status.Phase || gone {
@@ -174,6 +191,9 @@ func (a *actor) look() {
 	}
 	if a.external && a.acquired() && len(a.Runs) == 0 && !a.cleaningUp {
 		a.work()
+	}
+	if a.stop != nil && (!a.acquired() || meta.IsStatusConditionTrue(a.request.Status.Conditions, v1alpha1.ConditionStopping)) {
+		a.stop()
 	}
 	if !a.cleaningUp && a.running == 0 && a.over() {
 		a.cleaningUp = true
@@ -260,7 +280,7 @@ func (a *actor) program(pod *corev1.Pod) kubemodel.Program {
 	if a.lock.spec.MaxHoldSeconds > 0 && e.Chance(3) {
 		program.RunFor = 5 * time.Second
 	}
-	program.RunFor = cmp.Or(a.runFor, program.RunFor)
+	program.RunFor, program.Shutdown = cmp.Or(a.runFor, program.RunFor), cmp.Or(a.shutdown, program.Shutdown)
 	// Kubernetes may count a Job's pod that exits 0 on a signal, and nothing can show that it did no work.
 	if a.job == nil && a.group == nil && len(pod.OwnerReferences) == 0 && e.Chance(2) {
 		program.ShutdownCode = 0
@@ -296,28 +316,47 @@ func (a *actor) requestSlot() *int {
 	return new(int(*a.request.Status.Slot))
 }
 
-// work is an External holder's turn.
+// work is an External holder's turn. It stops some time after it is told to, and releases only then.
 func (a *actor) work() {
-	end := a.begin(a.request.Status.Token, a.requestSlot())
-	a.e.After(a.e.Between(20*time.Millisecond, time.Second), a.Name+" is done", func() {
-		code := int32(a.failures)
-		if !a.acquired() {
-			// It was told to stop, and so has lost its guarantees.
-			a.Overridden, a.Doubtful = a.Runs[0].From, true
-		}
-		end(code, true)
-		if a.request == nil {
+	e, end, ended := a.e, a.begin(a.request.Status.Token, a.requestSlot()), false
+	finish := func(code int32, finished bool) {
+		if ended {
 			return
 		}
-		kubemodel.Edit(a.site.Cluster, a.request, func(r *v1alpha1.DBLock) {
-			if code != 0 {
-				object.Annotate(r, v1alpha1.AnnotationFailed, "")
-			} else {
-				saySucceeded(r)
-			}
-		})
-		a.Remove(a.request)
+		// Only a request that is still acquired can say how its work went.
+		ended, a.stop, a.Doubtful = true, nil, a.Doubtful || !a.acquired()
+		end(code, finished)
+		a.release(code == 0)
+	}
+	a.stop = func() {
+		a.stop = nil
+		a.logf("is told to stop")
+		// Nothing can stop a holder that is not kubectl dblock run, so its maxHoldSeconds is a force release.
+		if a.told(v1alpha1.ReasonMaxHoldExceeded) && a.manifest.Labels[v1alpha1.LabelRun] == "" {
+			a.override(v1alpha1.ReasonMaxHoldExceeded)
+		}
+		e.After(cmp.Or(a.shutdown, e.Between(0, 2*time.Second)), a.Name+" has stopped", func() { finish(143, false) })
+	}
+	runFor := e.Between(20*time.Millisecond, time.Second)
+	if len(a.MayStop) > 0 && e.Chance(3) {
+		runFor = 4 * time.Second
+	}
+	e.After(cmp.Or(a.runFor, runFor), a.Name+" is done", func() { finish(int32(a.failures), true) })
+}
+
+// release says how an External holder's work went, and deletes its request.
+func (a *actor) release(succeeded bool) {
+	if a.request == nil {
+		return
+	}
+	kubemodel.Edit(a.site.Cluster, a.request, func(r *v1alpha1.DBLock) {
+		if succeeded {
+			saySucceeded(r)
+		} else {
+			object.Annotate(r, v1alpha1.AnnotationFailed, "")
+		}
 	})
+	a.Remove(a.request)
 }
 
 // saySucceeded does to a request what the plugin does after a success.

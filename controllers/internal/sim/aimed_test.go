@@ -3,12 +3,14 @@
 package sim
 
 import (
+	"maps"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/hack/sim/kubemodel"
 	"dblock.dev/dblock/hack/sim/pgsim"
@@ -55,8 +57,8 @@ func (e *episode) delayOpening(name string) bool {
 // be told to wait does not, since that condition would defeat the write anyway.
 func (p *process) intercept(o client.Object, send func()) bool {
 	pod, ok := o.(*corev1.Pod)
-	a := p.e.actorOf(o.GetName())
-	if p.dead || !ok || a == nil || a.opening == nil || len(a.Told) == 0 || !object.HasFinalizer(pod) || object.HasGate(pod) {
+	a := p.actorOf(o.GetName())
+	if p.dead || p != p.process || !ok || a == nil || a.opening == nil || len(a.Told) == 0 || !object.HasFinalizer(pod) || object.HasGate(pod) {
 		return false
 	}
 	a.opening(send)
@@ -107,7 +109,7 @@ func (e *episode) crashUnderTwoSecrets(name string) bool {
 		for i, l := range locks {
 			e.After(time.Duration(i)*500*time.Millisecond, "a claim comes through the Secret "+l.name, func() {
 				if !e.tenantGone {
-					e.newActor(l, quietPodAt(0))
+					e.newActorIn(holder.site, l, quietPodAt(0))
 				}
 			})
 		}
@@ -138,9 +140,80 @@ func (e *episode) challengeHolders() {
 	e.each(func(a *actor) bool { return a.running > 0 && a.lock.namespace == shop }, func(a *actor) { e.newActor(a.lock, quietPod) })
 }
 
+// evict deletes a pod that takes longer to stop than its Job takes to replace it.
+func (e *episode) evict(name string) bool {
+	a := e.newActor(e.lock("evicted"), pick(e,
+		shape{"a Job", func(a *actor) { e.must(a.Add(a.newJob(true))) }}, quietJobRequest, shape{"a request that a Job joins", (*actor).joinedJob}))
+	a.runFor, a.shutdown = 2*time.Second, 14*time.Second
+	a.started = func() {
+		a.started, a.runFor, a.shutdown = nil, 0, 0
+		a.later(300*time.Millisecond, func() {
+			e.fault(a.Name+"'s pod is evicted", name, 0)
+			a.interrupt()
+			for _, pod := range a.sortedPods() {
+				a.Remove(pod)
+			}
+		})
+	}
+	return true
+}
+
+// replaceRequests is kubectl replace, on every held request of a cluster. One has its Job replaced too, while the old pod works on.
+func (e *episode) replaceRequests(name string) bool {
+	a := e.newActor(e.lock("replaced"), quietJobRequest)
+	a.runFor, a.shutdown = 3*time.Second, 4*time.Second
+	a.started = func() {
+		a.started, a.runFor, a.shutdown = nil, 0, 0
+		a.later(300*time.Millisecond, func() {
+			e.fault(a.site.Name+"'s held requests are replaced", name, 0)
+			e.each(func(other *actor) bool { return other.site == a.site && other.acquired() }, (*actor).replaceRequest)
+			a.applyJobAgain()
+			e.newActor(a.lock, quietPod)
+		})
+	}
+	return true
+}
+
+// replaceRequest keeps the status, and drops all that the controller has added to the metadata.
+func (a *actor) replaceRequest() {
+	if object.Deleting(a.request) {
+		return
+	}
+	a.logf("has its request replaced")
+	// Until it has its finalizer again, it can go unseen, and take its outcome with it.
+	a.Doubtful, a.mayGoMissing = true, true
+	kubemodel.Edit(a.site.Cluster, a.request, func(r *v1alpha1.DBLock) {
+		r.Labels, r.Annotations, r.Finalizers = maps.Clone(a.manifest.Labels), maps.Clone(a.manifest.Annotations), nil
+	})
+}
+
+// takeKeyInGap has SQL clients take the keys of long holders, under each kind of onSessionLoss, while their controller is down.
+func (e *episode) takeKeyInGap(name string) bool {
+	const lasts = 20 * time.Second
+	s := pick(e, e.sites[:]...)
+	if time.Now().Before(e.keysTakenUntil) {
+		return false
+	}
+	e.keysTakenUntil = time.Now().Add(lasts + 2*time.Second)
+	for _, l := range e.contested {
+		e.newActorIn(s, l, pick(e, quietPod, quietExternal)).runFor = lasts
+	}
+	e.After(1500*time.Millisecond, "a controller crashes under SQL clients", func() {
+		e.fault(name+" in "+s.Name, name, 4*time.Second)
+		s.process.crashFor(time.Second)
+		for _, l := range e.contested {
+			if !e.Chance(3) {
+				e.lockAsClient(l, lasts-3*time.Second)
+			}
+		}
+	})
+	return true
+}
+
 // deleteNamespace first takes the database that is in it, as a run-once pod works.
 func (e *episode) deleteNamespace(name string) bool {
-	if e.tenantGone || !e.repointed && (e.isDealt(repointed) || e.Chance(2)) {
+	// The tenant's other faults come first.
+	if e.tenantGone || time.Until(e.calmFrom) > busyFor/4 {
 		return false
 	}
 	a := e.newActor(e.lock("inhouse"), quietPod)
@@ -159,7 +232,9 @@ func (e *episode) deleteNamespace(name string) bool {
 			// An External holder works on, with nothing left to guard.
 			a.Doubtful, a.Overridden = true, time.Now()
 		})
-		e.sites[0].Remove(kubemodel.Find[*corev1.Namespace](e.sites[0].Cluster, "", tenant))
+		for _, s := range e.sites {
+			s.Remove(kubemodel.Find[*corev1.Namespace](s.Cluster, "", tenant))
+		}
 	})
 	return true
 }

@@ -19,6 +19,7 @@ import (
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/kube"
+	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/read"
 	"dblock.dev/dblock/hack/sim/kubemodel"
 )
@@ -26,9 +27,15 @@ import (
 // cache is a process's informers. Each type's events come in order, and late by themselves.
 type cache struct {
 	p       *process
-	pending map[reflect.Type][][2]client.Object
+	pending map[reflect.Type][]change
 	objects map[cacheKey]client.Object
 	indexes map[indexKey]map[string]client.Object
+}
+
+// change is an object before and after. It is listed if no watch shows it, and only a new list does.
+type change struct {
+	before, after client.Object
+	listed        bool
 }
 
 type cacheKey struct {
@@ -45,7 +52,7 @@ type indexKey struct {
 var watched = []reflect.Type{reflect.TypeFor[*corev1.Pod](), reflect.TypeFor[*batchv1.Job](), reflect.TypeFor[*v1alpha1.DBLock](), reflect.TypeFor[*unstructured.Unstructured]()}
 
 func newCache(p *process) *cache {
-	return &cache{p: p, pending: map[reflect.Type][][2]client.Object{}, objects: map[cacheKey]client.Object{}, indexes: map[indexKey]map[string]client.Object{}}
+	return &cache{p: p, pending: map[reflect.Type][]change{}, objects: map[cacheKey]client.Object{}, indexes: map[indexKey]map[string]client.Object{}}
 }
 
 // list fills the cache, and then announces all that is in it.
@@ -71,7 +78,7 @@ func (c *cache) send(before, after client.Object) {
 	if c.p.dead || !slices.Contains(watched, kind) {
 		return
 	}
-	c.pending[kind] = append(c.pending[kind], [2]client.Object{before, after})
+	c.pending[kind] = append(c.pending[kind], change{before, after, c.p.abandoned != nil})
 	c.deliver(kind)
 }
 
@@ -84,7 +91,11 @@ func (c *cache) deliver(kind reflect.Type) {
 		default:
 			next := c.pending[kind][0]
 			c.pending[kind] = c.pending[kind][1:]
-			c.announce(c.store(next[0], next[1]))
+			was, is := c.store(next.before, next.after)
+			if is == nil && !next.listed {
+				c.p.Controller.Cluster.NoteDeleted(was)
+			}
+			c.announce(was, is)
 		}
 	})
 }
@@ -136,7 +147,7 @@ func (c *cache) announce(before, after client.Object) {
 	case *corev1.Pod:
 		router.PodChanged(c.p.ctx, as[*corev1.Pod](before), as[*corev1.Pod](after))
 	case *unstructured.Unstructured:
-		c.p.ownerChanged(as[*unstructured.Unstructured](cmp.Or(after, before)))
+		router.Wake(object.RunOf(pipelineRun, cmp.Or(after, before)))
 	case *batchv1.Job:
 		router.JobChanged(c.p.ctx, as[*batchv1.Job](before), as[*batchv1.Job](after))
 	case *v1alpha1.DBLock:

@@ -12,22 +12,13 @@ import (
 // A crowd is many simple claims beside an episode's usual ones, on locks of their own. An
 // ordinary episode seldom has two calls in one batch, and a crowded one mostly has.
 
-const (
-	// Each set of locks gets about so many claims, which leaves it idle at times.
-	claimsPerSet = 120
-	// claimsPerFault sets how many narrow faults a crowd brings.
-	claimsPerFault = 19
-)
+// Each set of locks gets about so many claims, which leaves it idle at times.
+const claimsPerSet = 120
 
 var crowdShapes = slices.Concat(
 	slices.Repeat([]shape{{"a Pod", (*actor).barePod}}, 6),
 	[]shape{{"a Job", (*actor).plainJob}, {"an External request", (*actor).externalRequest}},
 )
-
-// narrowFaults concern one call, claim or lock. More of the others would leave no controller at work.
-var narrowFaults = slices.DeleteFunc(slices.Clone(faultKinds), func(kind faultKind) bool {
-	return !slices.Contains([]string{"API server's reply lost", "write refused", "force release", "DBLock recreated", "DBLock drained", "lock paused"}, kind.name)
-})
 
 func (e *episode) createCrowd() {
 	type mutex = v1alpha1.Mutex
@@ -44,8 +35,5 @@ func (e *episode) createCrowd() {
 func (e *episode) bringCrowd() {
 	for range e.crowd {
 		e.After(e.Between(0, busyFor), "one of the crowd comes", func() { e.newActor(pick(e, e.crowded...), pick(e, crowdShapes...)) })
-	}
-	for range e.crowd / claimsPerFault {
-		e.After(e.Between(0, busyFor), "a narrow fault comes", func() { e.strike(narrowFaults) })
 	}
 }

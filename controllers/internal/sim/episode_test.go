@@ -22,10 +22,10 @@ import (
 const (
 	// busyFor is how long claims keep coming, and faults with them.
 	busyFor     = 60 * time.Second
-	claimsEach  = 300
-	faultsEach  = 20
+	faultsEach  = 16
 	longestTail = 15 * time.Minute
 	shop        = "shop"
+	office      = "office"
 	tenant      = "tenant"
 )
 
@@ -40,7 +40,10 @@ type episode struct {
 	sql     sqlClients
 	// Claims come to locks at random, and to quiet ones only by design.
 	locks, quiet []*lock
-	actors       map[string]*actor
+	// contested are quiet locks, whose keys SQL clients take in a gap until keysTakenUntil.
+	contested      []*lock
+	keysTakenUntil time.Time
+	actors         map[string]*actor
 	// live are the actors that have yet to finish, oldest first.
 	live []*actor
 	// tokens are the runs so far, whose tokens are tried again and again.
@@ -49,27 +52,22 @@ type episode struct {
 	// crowd is how many more claims come, to the crowded locks.
 	crowd   int
 	crowded []*lock
-	// dealt are faults that this episode must have, so that a few episodes have all between them.
-	dealt [3]faultKind
-	// withStatus also has the status of locks written, which takes much of an episode's time.
+	// dealt are the faults that this episode is to have.
+	dealt []faultKind
+	// withStatus has the status of locks written even where no grant depends on that. It takes much of an episode's time.
 	withStatus bool
 	// upheavalUntil keeps faults of the whole database, or of a whole cluster, apart.
-	upheavalUntil time.Time
-	downUntil     [len(databases{})]time.Time
-	// tenantAt is which database the tenant's Secrets lead to.
-	tenantAt              int
+	upheavalUntil         time.Time
+	downUntil             [len(databases{})]time.Time
 	repointed, tenantGone bool
 	// No fault begins after calmFrom, and none lasts beyond quietFrom.
 	calmFrom, quietFrom time.Time
 }
 
 func newEpisode(t *testing.T, dbs databases, seed uint64, crowd int) *episode {
-	e := &episode{Scheduler: steps.New(seed), t: t, dbs: dbs, actors: map[string]*actor{}, tenantAt: 1, withStatus: seed%8 == 0 && crowd == 0, crowd: crowd}
+	e := &episode{Scheduler: steps.New(seed), t: t, dbs: dbs, actors: map[string]*actor{}, dealt: deal(seed), withStatus: seed%8 == 0 && crowd == 0, crowd: crowd}
 	e.history = &history.History{Sessions: map[string][]history.Span{}, Pauses: map[string][]history.Span{},
 		Election: &history.Election{}, Patience: 12 * time.Second, Blur: time.Second}
-	for i := range e.dealt {
-		e.dealt[i] = faultKinds[(uint64(len(e.dealt))*seed+uint64(i))%uint64(len(faultKinds))]
-	}
 	e.server = pgsim.New(e.Scheduler)
 	// Calls pile up into batches behind a database that is far away.
 	e.server.Distance = []time.Duration{0, 20 * time.Millisecond}[seed/2%2]
@@ -93,26 +91,23 @@ func (e *episode) run() {
 	}
 	e.Run(2*time.Second, nil)
 	e.calmFrom = time.Now().Add(busyFor)
-	for left := claimsEach; left > 0; {
+	for left := *claimsEach; left > 0; {
 		claims := min(left, pick(e, 1, 1, 1, 1, 1, 2, 5))
 		e.After(e.Between(0, busyFor), "claims come", func() { e.come(claims) })
 		left -= claims
 	}
-	for i := range faultsEach {
-		if i < len(e.dealt) {
-			e.After(e.Between(0, busyFor/2), "a fault is due", func() { e.insist(e.dealt[i]) })
-		} else {
-			e.After(e.Between(0, busyFor), "a fault comes", func() { e.strike(faultKinds) })
-		}
+	for _, kind := range e.dealt {
+		e.After(e.Between(0, busyFor*5/6), "a fault is due: "+kind.name, func() { e.insist(kind) })
 	}
 	e.bringCrowd()
 	e.After(e.Between(0, busyFor), "a claim is to wait twice", e.waitTwice)
 	e.After(e.Between(0, busyFor), "claims are to be hurried", e.hurry)
 	e.After(e.Between(0, busyFor), "a pod is to be kept back", e.overtakeGated)
 	stopped := false
-	e.every(400*time.Millisecond, "an application locks", &stopped, e.lockAsApplication)
+	e.every(200*time.Millisecond, "an application locks", &stopped, e.lockAsApplication)
 	e.every(150*time.Millisecond, "a writer fences", &stopped, e.fence)
 	e.every(4*time.Second, "a candidate is replaced", &stopped, e.replaceCandidate)
+	e.every(2*time.Second, "an operator reads the notes", new(false), e.releaseMissing)
 
 	e.Run(busyFor+time.Second, nil)
 	stopped = true
@@ -120,7 +115,7 @@ func (e *episode) run() {
 	e.Run(3*time.Second, nil)
 	e.endElection()
 	e.Run(time.Minute, func() bool { return len(e.leftObjects()) == 0 })
-	e.Run(6*time.Second, nil)
+	e.Run(10*time.Second, nil)
 	e.history.Leftovers = append(e.leftObjects(), e.leftRows()...)
 	e.readPast()
 

@@ -4,6 +4,8 @@ package sim
 
 import (
 	"fmt"
+	"math/rand/v2"
+	"regexp"
 	"slices"
 	"time"
 
@@ -19,65 +21,83 @@ import (
 // faultKind is one way for things to go wrong. strike returns false if it can't just now.
 type faultKind struct {
 	name   string
-	weight int
 	strike func(e *episode, name string) bool
 }
 
 var faultKinds = []faultKind{
-	{"crash before a write", 3, trapFor(toCluster, crashBefore)},
-	{"crash after a write", 3, trapFor(toCluster, crashAfter)},
-	{"crash with a write in flight", 3, trapFor(toCluster, crashDuring)},
-	{"crash before a ledger call", 3, trapFor(toLedger, crashBefore)},
-	{"crash after a ledger call", 4, trapFor(toLedger, crashAfter)},
-	{"API server's reply lost", 8, trapFor(toCluster, replyLost)},
-	{"database's reply lost", 3, trapFor(toLedger, replyLost)},
-	{"write refused", 8, trapFor(toCluster, writeRefused)},
-	{"calls fail within batches", 3, failInLedger("after insert on dblock.fences")},
-	{"batches fail at their commits", 3, failInLedger("after delete on dblock.claims deferrable initially deferred")},
-	{"one watch late", 8, (*episode).lagWatch},
-	{"Job controller paused", 1, (*episode).pauseJobs},
-	{"node dead", 1, (*episode).killNode},
-	{"a parallel Job loses a pod", 1, (*episode).loseSibling},
-	{"an opening lands after its release", 1, (*episode).delayOpening},
-	{twoSecrets, 1, (*episode).crashUnderTwoSecrets},
-	{"force release", 3, (*episode).forceRelease},
-	{"DBLock edited", 4, (*episode).editLock},
-	{"DBLock recreated", 4, (*episode).recreateLock},
-	{"DBLock drained", 3, (*episode).drainLock},
-	{"lock paused", 4, (*episode).pauseLock},
-	{"limit edited", 3, (*episode).editLimit},
-	{repointed, 3, (*episode).repoint},
-	{namespaceDeleted, 1, (*episode).deleteNamespace},
-	{"takeover", 1, (*episode).takeOver},
-	{"database restarted", 2, (*episode).restartDatabase},
-	{"failover that loses commits", 1, loseCommits((*episode).failOver)},
-	{"restore of a disk snapshot", 1, loseCommits((*episode).restoreSnapshot)},
-	{"pg_restore under live sessions", 1, loseCommits((*episode).restoreDump)},
+	{"crash before a write", trapFor(toCluster, crashBefore)},
+	{"crash after a write", trapFor(toCluster, crashAfter)},
+	{"crash with a write in flight", trapFor(toCluster, crashDuring)},
+	{"crash before a ledger call", trapFor(toLedger, crashBefore)},
+	{"crash after a ledger call", trapFor(toLedger, crashAfter)},
+	{"API server's reply lost", trapFor(toCluster, replyLost)},
+	{"database's reply lost", trapFor(toLedger, replyLost)},
+	{"write refused", trapFor(toCluster, writeRefused)},
+	{"calls fail within batches", failInLedger("after insert on dblock.fences")},
+	{"batches fail at their commits", failInLedger("after delete on dblock.claims deferrable initially deferred")},
+	{"one watch late", (*episode).lagWatch},
+	{"Job controller paused", (*episode).pauseJobs},
+	{"node dead", (*episode).killNode},
+	{"a parallel Job loses a pod", (*episode).loseSibling},
+	{"an opening lands after its release", (*episode).delayOpening},
+	{twoSecrets, (*episode).crashUnderTwoSecrets},
+	{"force release", (*episode).forceRelease},
+	{"a slow pod evicted", (*episode).evict},
+	{"held requests replaced", (*episode).replaceRequests},
+	{"SQL clients take keys in a gap", (*episode).takeKeyInGap},
+	{"an owner's API version retired", (*episode).retireVersion},
+	{"cluster cloned", (*episode).cloneCluster},
+	{"a second install", (*episode).installTwice},
+	{"etcd rewound", (*episode).rewindCluster},
+	{"keys of one lock edited", (*episode).editLock},
+	{"keys of two locks edited", (*episode).editPair},
+	{"DBLock recreated on another database", (*episode).moveLock},
+	{"DBLock recreated", (*episode).recreateLock},
+	{"DBLock drained", (*episode).drainLock},
+	{"lock paused", (*episode).pauseLock},
+	{"limit edited", (*episode).editLimit},
+	{repointed, (*episode).repoint},
+	{repointedWithRestart, (*episode).repoint},
+	{namespaceDeleted, (*episode).deleteNamespace},
+	{"takeover", (*episode).takeOver},
+	{"database restarted", (*episode).restartDatabase},
+	{"failover that loses commits", loseCommits((*episode).failOver)},
+	{"restore of a disk snapshot", loseCommits((*episode).restoreSnapshot)},
+	{"pg_restore under live sessions", loseCommits((*episode).restoreDump)},
 }
 
-// These need a tenant, which only some episodes have.
-const repointed, namespaceDeleted, twoSecrets = "Secret repointed", "namespace deleted", "crash under two Secrets' waiters"
+const (
+	repointed            = "Secrets repointed"
+	repointedWithRestart = "Secrets repointed, with a restart"
+	namespaceDeleted     = "namespace deleted"
+	twoSecrets           = "crash under two Secrets' waiters"
+)
+
+// tenantFaults need a tenant, which only some episodes have.
+var tenantFaults = []string{repointed, repointedWithRestart, namespaceDeleted, twoSecrets}
 
 const takeoverAfter = 8 * time.Second
 
-func (e *episode) strike(kinds []faultKind) {
-	var deck []faultKind
-	for _, kind := range kinds {
-		deck = append(deck, slices.Repeat([]faultKind{kind}, kind.weight)...)
+// deal returns a seed's faults. Seeds in a row draw from one deck, which has each kind once and is shuffled when it runs out.
+func deal(seed uint64) (dealt []faultKind) {
+	chosen := regexp.MustCompile(*only)
+	kinds := slices.DeleteFunc(slices.Clone(faultKinds), func(kind faultKind) bool { return !chosen.MatchString(kind.name) })
+	size := uint64(len(kinds))
+	each := min(faultsEach, 3*size)
+	for n := seed * each; n < (seed+1)*each; n++ {
+		dealt = append(dealt, kinds[rand.New(rand.NewPCG(n/size, 0)).Perm(len(kinds))[n%size]])
 	}
-	for kind := pick(e, deck...); !kind.strike(e, kind.name); {
-		kind = pick(e, deck...)
-	}
+	return dealt
 }
 
 func (e *episode) isDealt(name string) bool {
-	return slices.ContainsFunc(e.dealt[:], func(kind faultKind) bool { return kind.name == name })
+	return slices.ContainsFunc(e.dealt, func(kind faultKind) bool { return kind.name == name })
 }
 
 // insist tries a fault until it strikes.
 func (e *episode) insist(kind faultKind) {
 	if time.Now().Before(e.calmFrom) && !kind.strike(e, kind.name) {
-		e.After(time.Second, "a fault is due", func() { e.insist(kind) })
+		e.After(time.Second, "a fault is due: "+kind.name, func() { e.insist(kind) })
 	}
 }
 
@@ -198,32 +218,10 @@ func (e *episode) takeOver(name string) bool {
 	return true
 }
 
-// editLock gives the lock that is kept for this other mutexes, each exclusive.
-func (e *episode) editLock(name string) bool {
-	east := e.sites[0]
-	stored := kubemodel.Find[*v1alpha1.DBLock](east.Cluster, shop, "edited")
-	if stored == nil {
-		return false
-	}
-	mutex := pick(e, v1alpha1.Mutex{Name: "edited"}, v1alpha1.Mutex{Name: "edited", Key: "42"}, v1alpha1.Mutex{Name: "renamed"},
-		v1alpha1.Mutex{Name: "edited", Scope: v1alpha1.ScopeGlobal})
-	e.fault(fmt.Sprintf("the lock edited gets the mutex %v", mutex), name, 0)
-	kubemodel.Edit(east.Cluster, stored, func(l *v1alpha1.DBLock) { l.Spec.Mutexes, l.Generation = []v1alpha1.Mutex{mutex}, l.Generation+1 })
-	e.reshuffle("edited")
-	return true
-}
-
-// reshuffle forgets the order of a lock's waiters, which now wait for something else.
-func (e *episode) reshuffle(locks ...string) {
-	e.each(func(a *actor) bool { return slices.Contains(locks, a.lock.name) }, func(a *actor) {
-		a.Unready, a.KeepsTurn = append(a.Unready, from(time.Now().Add(time.Duration(len(a.Unready)+e.Rand.IntN(1000))), 6*time.Second)), false
-	})
-}
-
 // withhold picks a lock of one cluster to be unusable for a while.
 func (e *episode) withhold(lasts time.Duration) (*lock, *site, *v1alpha1.DBLock) {
 	l := pick(e, slices.Concat(e.locks, e.crowded)...)
-	s := pick(e, l.sites(e)...)
+	s := pick(e, e.sites[:]...)
 	stored := kubemodel.Find[*v1alpha1.DBLock](s.Cluster, l.namespace, l.name)
 	if spans := l.unready[s]; stored == nil || l.namespace == tenant || len(spans) > 0 && time.Now().Before(spans[len(spans)-1].To) {
 		return nil, nil, nil
@@ -243,20 +241,12 @@ func (e *episode) makeUnready(l *lock, sites []*site, span history.Span) {
 func (e *episode) recreateLock(name string) bool {
 	missing := e.Between(0, 2*time.Second)
 	l, s, stored := e.withhold(missing)
-	if l == nil {
+	if l == nil || time.Now().Before(l.movesUntil) && !s.remembers() {
 		return false
 	}
 	e.fault(fmt.Sprintf("%s deletes the lock %s for %s", s.Name, l.name, missing), name, 0)
 	s.Remove(stored)
-	e.After(missing, "a lock is created again", func() {
-		spec := l.spec
-		if l.name == "edited" {
-			if e.reshuffle(l.name); e.Chance(2) {
-				spec = through("other", spec)
-			}
-		}
-		e.must(s.Add(l.object(spec)))
-	})
+	e.After(missing, "a lock is created again", func() { s.apply(l, l.applied[s]) })
 	return true
 }
 
@@ -270,27 +260,6 @@ func (e *episode) drainLock(name string) bool {
 	kubemodel.Edit(s.Cluster, stored, func(l *v1alpha1.DBLock) { object.Annotate(l, v1alpha1.AnnotationDraining, "") })
 	e.After(lasts, "a drain is undone", func() {
 		kubemodel.Edit(s.Cluster, stored, func(l *v1alpha1.DBLock) { delete(l.Annotations, v1alpha1.AnnotationDraining) })
-	})
-	return true
-}
-
-func (e *episode) repoint(name string) bool {
-	if e.tenantGone || e.repointed {
-		return false
-	}
-	e.tenantAt, e.repointed = 2, true
-	e.fault("the tenant's Secrets lead to another database", name, 6*time.Second)
-	e.pointSecrets()
-	e.reshuffle("first", "second", "third")
-	// The new database knows of no earlier success.
-	e.After(6*time.Second, "the old successes are out of reach", func() {
-		e.reshuffle("first", "second", "third")
-		for _, a := range e.actors {
-			if a.lock.namespace == tenant {
-				// Nor does it know the old order: each Secret's waiters enter it when that is followed.
-				a.Doubtful, a.Queued, a.moved = true, time.Time{}, true
-			}
-		}
 	})
 	return true
 }
@@ -336,6 +305,10 @@ func loseCommits(restore func(e *episode, load string)) func(*episode, string) b
 			e.each(func(a *actor) bool { return a.job != nil && a.Overridden.After(backedUp) }, func(a *actor) {
 				a.Idle = append(a.Idle, from(time.Now(), retryTakes))
 			})
+			// A hold that comes back may be that of an object which has gone since.
+			for _, a := range e.actors {
+				a.mayGoMissing = a.mayGoMissing || a.Finished.IsZero() || a.Finished.After(backedUp.Add(-recovery))
+			}
 			restore(e, load)
 			e.challengeHolders()
 			strand()

@@ -3,16 +3,16 @@
 package sim
 
 import (
-	"context"
+	"cmp"
 	"fmt"
 	"reflect"
 	"slices"
 	"time"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/object"
@@ -27,6 +27,8 @@ type group struct {
 	// look is called after any change, and done says that no more pods will come.
 	look func()
 	done bool
+	// pause, if set, is the time between a run's steps.
+	pause time.Duration
 }
 
 func (a *actor) newGroup(parallelism int) *group {
@@ -35,6 +37,9 @@ func (a *actor) newGroup(parallelism int) *group {
 }
 
 func (g *group) addPod(change func(*corev1.Pod)) {
+	if g.lock.namespace == tenant && kubemodel.Find[*corev1.Namespace](g.site.Cluster, "", tenant) == nil {
+		return
+	}
 	pod := g.newPod()
 	pod.Name = fmt.Sprintf("%s-%d", g.Name, len(g.created))
 	change(pod)
@@ -94,8 +99,11 @@ func (a *actor) run() {
 				a.Remove(pod)
 			}
 		}
-		e.After(e.Between(0, 600*time.Millisecond), a.Name+" goes on", func() {
+		e.After(cmp.Or(g.pause, e.Between(0, 600*time.Millisecond)), a.Name+" goes on", func() {
 			defer a.lookSoon()
+			if g.done {
+				return
+			}
 			if pausing, steps = false, steps+1; steps == 2 {
 				g.addPod(step)
 				return
@@ -128,7 +136,7 @@ func (a *actor) joinedRequest() {
 		request.Spec.Holder.LeaseSeconds = 1
 		a.MayGiveUp, a.MayStop = true, append(a.MayStop, v1alpha1.ReasonLeaseExpired)
 	}
-	e.must(a.Add(request))
+	a.addRequest(request)
 	g.addPod(guest)
 	g.addPod(guest)
 	g.look = func() {
@@ -154,6 +162,21 @@ func (a *actor) joinedRequest() {
 	}
 }
 
+// joinedJob is a pipeline whose work is a Job, whose pods join its request.
+func (a *actor) joinedJob() {
+	g, request, job := a.newGroup(1), a.newRequest(v1alpha1.HolderExternal), a.newJob(true)
+	object.Annotate(request, v1alpha1.AnnotationFailed, "")
+	job.Spec.Template.Labels[v1alpha1.LabelLock], job.Spec.TTLSecondsAfterFinished = a.Name, nil
+	a.addRequest(request)
+	a.e.must(a.Add(job))
+	g.look = func() {
+		if !g.done && a.running == 0 && (a.job == nil || kubemodel.JobIs(a.job, batchv1.JobComplete, batchv1.JobFailed) || a.request == nil || a.request.Status.Phase.Final()) {
+			g.done, a.Doubtful = true, a.Doubtful || a.owed == 0 && !a.acquired()
+			a.release(a.owed == 0)
+		}
+	}
+}
+
 // driver is a pod that makes a worker, which may outlive it.
 func (a *actor) driver() {
 	g, driver := a.newGroup(2), a.newPod()
@@ -168,28 +191,4 @@ func (a *actor) driver() {
 	}
 	g.done = true
 	a.e.must(a.Add(driver))
-}
-
-// Owner and Follow make a process its own reader of owners.
-func (p *process) Owner(ctx context.Context, run ledger.Ref) (*object.Owner, error) {
-	return readOwner(ctx, apiClient{p: p, live: true}, run)
-}
-
-func (p *process) Follow(ctx context.Context, run ledger.Ref) (*object.Owner, error) {
-	if owner, _ := readOwner(ctx, apiClient{p: p}, run); owner != nil && !owner.Over {
-		return owner, nil
-	}
-	return p.Owner(ctx, run)
-}
-
-func readOwner(ctx context.Context, c apiClient, run ledger.Ref) (*object.Owner, error) {
-	var found unstructured.Unstructured
-	if err := c.Get(ctx, client.ObjectKey{Namespace: run.Namespace, Name: run.Name}, &found); err != nil {
-		return nil, client.IgnoreNotFound(err)
-	}
-	return object.OwnerOf(run.Owner, &found), nil
-}
-
-func (p *process) ownerChanged(owner *unstructured.Unstructured) {
-	p.Router.Wake(object.RunOf(pipelineRun, owner))
 }

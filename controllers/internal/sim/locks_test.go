@@ -3,8 +3,10 @@
 package sim
 
 import (
+	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,17 +21,27 @@ import (
 type lock struct {
 	name string
 	spec v1alpha1.DBLockSpec
-	// eastOnly locks are in one cluster, since an edit reaches only its own.
-	eastOnly bool
+	// rekeyed and relocated say that a fault may give it other keys, or another database.
+	rekeyed, relocated bool
 	// namespace is shop by default.
 	namespace string
 	// unready are the times in which it was drained or missing, by cluster.
 	unready map[*site][]history.Span
+	// applied is the spec that each cluster was last given.
+	applied map[*site]v1alpha1.DBLockSpec
+	// movesUntil is when every controller has heard of its last change of keys or database.
+	movesUntil time.Time
 }
 
 func on(mutexes ...v1alpha1.Mutex) v1alpha1.DBLockSpec { return v1alpha1.DBLockSpec{Mutexes: mutexes} }
 
 func under(policy v1alpha1.Policy) v1alpha1.DBLockSpec { return v1alpha1.DBLockSpec{Policy: policy} }
+
+func runningOn(mutex v1alpha1.Mutex) v1alpha1.DBLockSpec {
+	spec := on(mutex)
+	spec.OnSessionLoss = v1alpha1.SessionLossContinue
+	return spec
+}
 
 func through(secret string, spec v1alpha1.DBLockSpec) v1alpha1.DBLockSpec {
 	spec.Database = &v1alpha1.Database{SecretRef: v1alpha1.LocalRef{Name: secret}}
@@ -56,32 +68,43 @@ func (e *episode) createLocks() {
 		{name: "bystander", spec: on(mutex{Name: "newest"}, mutex{Name: "replace"})},
 		{name: "elastic", spec: on(mutex{Name: "elastic", Limit: mostElastic})},
 		{name: "application"},
-		{name: "edited", eastOnly: true},
+		{name: "raw", spec: on(mutex{Name: "raw", Key: "7"})},
+		{name: "tolerant", spec: runningOn(mutex{Name: "tolerant", Key: "8"})},
+		{name: "edited", rekeyed: true},
+		{name: "pair-a", rekeyed: true, spec: on(pairMutexes[0])},
+		{name: "pair-b", rekeyed: true, spec: on(pairMutexes[0]), namespace: pick(e, shop, office)},
+		{name: "moved", relocated: true},
 	}
 	e.createCrowd()
-	if e.Chance(2) || e.isDealt(repointed) || e.isDealt(namespaceDeleted) || e.isDealt(twoSecrets) {
-		e.must(e.sites[0].Add(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: tenant}}))
-		e.pointSecrets()
+	e.tenantGone = !e.Chance(3) && !slices.ContainsFunc(tenantFaults, e.isDealt)
+	if !e.tenantGone {
 		e.locks = append(e.locks,
-			&lock{name: "first", namespace: tenant, eastOnly: true, spec: through("first", on(mutex{Name: "ledger"}))},
-			&lock{name: "second", namespace: tenant, eastOnly: true, spec: through("second", on(mutex{Name: "ledger"}))},
-			&lock{name: "third", namespace: tenant, eastOnly: true, spec: through("first", under(once))},
-			&lock{name: "inhouse", namespace: tenant, eastOnly: true, spec: through("inhouse", under(once))})
-		e.must(e.sites[0].Add(e.secret(tenant, "inhouse", 2)))
-	} else {
-		e.tenantGone = true
+			&lock{name: "first", namespace: tenant, relocated: true, spec: through("first", on(mutex{Name: "ledger"}))},
+			&lock{name: "second", namespace: tenant, relocated: true, spec: through("second", on(mutex{Name: "ledger"}))},
+			&lock{name: "third", namespace: tenant, relocated: true, spec: through("first", under(once))},
+			&lock{name: "inhouse", namespace: tenant, spec: through("inhouse", under(once))})
 	}
-	e.must(e.sites[0].Add(e.secret(shop, "other", 1)))
+	for _, s := range e.sites {
+		e.must(s.Add(e.secret(shop, "other", 1)))
+		if !e.tenantGone {
+			e.must(s.Add(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: tenant}}))
+			e.must(s.Add(e.secret(tenant, "inhouse", 2)))
+			s.pointSecrets(1)
+		}
+	}
+	e.contested = []*lock{
+		{name: "gap"}, {name: "gap-raw", spec: on(mutex{Name: "gap-raw", Key: "9"})}, {name: "gap-tolerant", spec: runningOn(mutex{Name: "gap-tolerant"})},
+	}
 	door, pool := mutex{Name: "door"}, mutex{Name: "pool", Limit: 1}
 	e.quiet = []*lock{
 		{name: "door"}, {name: "pool", spec: on(pool)}, {name: "pooled", spec: on(door, pool)}, {name: "leader"}, {name: "quota"}, {name: "restored"},
+		{name: "evicted"}, {name: "replaced"}, {name: "missing"}, {name: "revived"}, {name: "steps"},
 		{name: "hurried", spec: under(v1alpha1.Policy{WhenBusy: v1alpha1.WhenBusyReplace})}, {name: "widened", spec: on(mutex{Name: "widened", Limit: mostElastic})},
 	}
-	for _, l := range slices.Concat(e.locks, e.quiet, e.crowded) {
-		if l.unready = map[*site][]history.Span{}; l.namespace == "" {
-			l.namespace = shop
-		}
-		for _, s := range l.sites(e) {
+	for _, l := range slices.Concat(e.locks, e.quiet, e.contested, e.crowded) {
+		l.namespace, l.unready, l.applied = cmp.Or(l.namespace, shop), map[*site][]history.Span{}, map[*site]v1alpha1.DBLockSpec{}
+		for _, s := range e.sites {
+			l.applied[s] = l.spec
 			e.must(s.Add(l.object(l.spec)))
 		}
 	}
@@ -90,13 +113,6 @@ func (e *episode) createLocks() {
 func (e *episode) lock(name string) *lock {
 	all := slices.Concat(e.locks, e.quiet)
 	return all[slices.IndexFunc(all, func(l *lock) bool { return l.name == name })]
-}
-
-func (l *lock) sites(e *episode) []*site {
-	if l.eastOnly {
-		return e.sites[:1]
-	}
-	return e.sites[:]
 }
 
 func (l *lock) object(spec v1alpha1.DBLockSpec) *v1alpha1.DBLock {
@@ -108,14 +124,13 @@ func (e *episode) secret(namespace, name string, db int) *corev1.Secret {
 }
 
 // pointSecrets applies both of the tenant's Secrets at once.
-func (e *episode) pointSecrets() {
-	east := e.sites[0]
+func (s *site) pointSecrets(db int) {
 	for _, name := range []string{"first", "second"} {
-		wanted := e.secret(tenant, name, e.tenantAt)
-		if secret := kubemodel.Find[*corev1.Secret](east.Cluster, tenant, name); secret != nil {
-			kubemodel.Edit(east.Cluster, secret, func(secret *corev1.Secret) { secret.Data = wanted.Data })
+		wanted := s.e.secret(tenant, name, db)
+		if secret := kubemodel.Find[*corev1.Secret](s.Cluster, tenant, name); secret != nil {
+			kubemodel.Edit(s.Cluster, secret, func(secret *corev1.Secret) { secret.Data = wanted.Data })
 		} else {
-			e.must(east.Add(wanted))
+			s.e.must(s.Add(wanted))
 		}
 	}
 }
@@ -139,11 +154,13 @@ func (l *lock) claim(name, id string) *history.Claim {
 		// A request's pod that waits in vain is stopped too.
 		claim.MayStop = append(claim.MayStop, v1alpha1.ReasonMaxHoldExceeded, v1alpha1.ReasonWaitTimeout)
 	}
-	if l.spec.OnSessionLoss == v1alpha1.SessionLossStop {
+	claim.OnGap, claim.Moved = history.GapPolicyOf(l.spec), time.Now().Before(l.movesUntil)
+	if l.rekeyed {
+		// It may get a raw key.
 		claim.MayStop = append(claim.MayStop, v1alpha1.ReasonSessionLost)
 	}
 	return claim
 }
 
 // onOwnDatabase reports whether the lock is surely in the database that the simulation's SQL clients use.
-func (l *lock) onOwnDatabase() bool { return l.spec.Database == nil && l.name != "edited" }
+func (l *lock) onOwnDatabase() bool { return l.spec.Database == nil && !l.relocated }

@@ -28,13 +28,16 @@ import (
 )
 
 var (
-	firstSeed = flag.Uint64("seed", 1, "the first episode's seed")
-	episodes  = flag.Uint64("episodes", 12, "how many episodes to run")
-	crowd     = flag.Int("crowd", 0, "how many simple claims to add to each episode, so that calls pile up into large batches")
-	keepGoing = flag.Bool("keep-going", false, "go on after an episode with a violation")
-	repeat    = flag.Bool("repeat", true, "play the first of several episodes twice, to check that its seed fixes every step")
-	until     = flag.Duration("for", 0, "begin no episode after this long")
-	traceOf   = flag.String("trace", "", "print every step whose text matches this regular expression")
+	firstSeed  = flag.Uint64("seed", 1, "the first episode's seed")
+	episodes   = flag.Uint64("episodes", 10, "how many episodes to run")
+	claimsEach = flag.Int("claims", 200, "how many claims of every kind each episode has")
+	only       = flag.String("only", "", "deal only the faults whose name matches this regular expression")
+	crowd      = flag.Int("crowd", 0, "how many simple claims to add to each episode, so that calls pile up into large batches")
+	pastLimits = flag.Bool("past-limits", false, "also play two faults that are known to give two holders: a clone with a copy of a live claim, and a restart while a changed lock is made again")
+	keepGoing  = flag.Bool("keep-going", false, "go on after an episode with a violation")
+	repeat     = flag.Bool("repeat", true, "play the first of several episodes twice, to check that its seed fixes every step")
+	until      = flag.Duration("for", 0, "begin no episode after this long")
+	traceOf    = flag.String("trace", "", "print every step whose text matches this regular expression")
 
 	postgres *pgtest.Server
 )
@@ -48,8 +51,8 @@ func TestMain(m *testing.M) {
 	}}))
 }
 
-// databases are the controllers' own, and two that a tenant's Secrets lead to.
-type databases [3]pgtest.Database
+// databases are the controllers' own, two that Secrets lead to, and that of a second install.
+type databases [4]pgtest.Database
 
 func newDatabases(t *testing.T) (dbs databases) {
 	for i := range dbs {
@@ -87,13 +90,13 @@ func TestSimulation(t *testing.T) {
 		}
 		for _, rule := range history.Rules {
 			if found := verdict.Violations[rule]; len(found) > 0 {
-				t.Errorf("seed %d breaks the rule of %s %d times. Repeat it with: make sim SIM='-seed %[1]d -crowd %[4]d -episodes 1 -trace .'\n%s\n%s",
-					seed, rule, len(found), *crowd, found[0], e.traceOf(found[0]))
+				t.Errorf("seed %d breaks the rule of %s %d times. Repeat it with: make sim SIM='-seed %[1]d -claims %[4]d -crowd %d -only %q -episodes 1 -trace .'\n%s\n%s",
+					seed, rule, len(found), *claimsEach, *crowd, *only, found[0], e.traceOf(found[0]))
 			}
 		}
 	}
 	total.print(os.Stdout)
-	if total.episodes < len(faultKinds)/len(episode{}.dealt) || total.failed > 0 {
+	if total.episodes*faultsEach < 3*len(faultKinds) || *only != "" || total.failed > 0 {
 		return
 	}
 	for _, rule := range history.Rules {

@@ -9,8 +9,10 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	corev1 "k8s.io/api/core/v1"
 
 	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/hack/chaos/history"
 	"dblock.dev/dblock/hack/sim/kubemodel"
 )
@@ -28,14 +30,15 @@ func (e *episode) pauseLock(name string) bool {
 		return false
 	}
 	e.fault(fmt.Sprintf("the lock %s is paused for %s", l.name, lasts), name, 0)
-	e.operate(fmt.Sprintf("select dblock.pause('%s', '%s', 'a test', '%dms')", shop, l.name, lasts.Milliseconds()))
+	e.operate(fmt.Sprintf("select dblock.pause('%s', '%s', 'a test', '%dms')", l.namespace, l.name, lasts.Milliseconds()))
 	e.history.Pauses[l.name] = append(pauses, from(time.Now(), lasts))
-	e.makeUnready(l, l.sites(e), from(time.Now(), lasts+5*time.Second))
+	e.makeUnready(l, e.sites[:], from(time.Now(), lasts+5*time.Second))
+	e.newActor(l, quietPod)
 	if e.Chance(2) {
 		e.After(lasts/2, "a lock is resumed", func() {
 			if !e.server.Down(e.dbs[0].Name) {
 				e.history.Pauses[l.name][len(pauses)].To = time.Now()
-				e.operate(fmt.Sprintf("select dblock.resume('%s', '%s')", shop, l.name))
+				e.operate(fmt.Sprintf("select dblock.resume('%s', '%s')", l.namespace, l.name))
 			}
 		})
 	}
@@ -46,6 +49,35 @@ func (e *episode) pauseLock(name string) bool {
 func (e *episode) operate(statement string) {
 	e.exec(e.sql.admin, statement)
 	e.server.Notified(e.dbs[0].Name)
+}
+
+// releaseMissing types the force release that a hold's note offers, once the work has really ended. It does so only
+// where an object can have gone unseen: any other hold must end unaided, or the rule of progress is broken.
+func (e *episode) releaseMissing() {
+	for i, conn := range e.sql.operator {
+		if e.server.Down(e.dbs[i].Name) || e.exec(conn, "select to_regclass('dblock.claims') is not null") != "t" {
+			continue
+		}
+		offered := e.exec(conn, `select coalesce(string_agg(token || '/' || (claim ->> 'holder'), ' ' order by token), '') from dblock.claims
+			where state = 'held' and note like '%select dblock.force_release(' || token || ')%'`)
+		for hold := range strings.FieldsSeq(offered) {
+			token, _, _ := strings.Cut(hold, "/")
+			a := e.actorOf(hold[strings.LastIndex(hold, "/")+1:])
+			if a == nil || !a.mayGoMissing || a.mayRun() || a.copied != nil && a.copied.mayRun() {
+				continue
+			}
+			a.logf("is missing and has ended, so the operator releases token %s", token)
+			a.override(v1alpha1.ReasonForceReleased)
+			e.exec(conn, "select dblock.force_release("+token+")")
+			e.server.Notified(e.dbs[i].Name)
+		}
+	}
+}
+
+// mayRun reports whether any of the actor's processes runs, or could start with no more word from dblock.
+func (a *actor) mayRun() bool {
+	return a.running > 0 || a.Finished.IsZero() && (a.acquired() && !a.cleaningUp ||
+		slices.ContainsFunc(a.sortedPods(), func(pod *corev1.Pod) bool { return !object.HasGate(pod) && !object.Terminal(pod) }))
 }
 
 func (e *episode) editLimit(name string) bool {
@@ -88,7 +120,7 @@ func (e *episode) hurry() {
 // readPast gives each claim its rows of the history, for the checker to hold against what it did.
 func (e *episode) readPast() {
 	for _, a := range e.actors {
-		if a.lock.onOwnDatabase() {
+		if a.lock.onOwnDatabase() && !a.restored {
 			a.Records = new([]history.Record)
 		}
 	}

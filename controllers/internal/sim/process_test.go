@@ -8,8 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"reflect"
+	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -18,8 +19,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"dblock.dev/dblock/api/v1alpha1"
 	registry "dblock.dev/dblock/controllers/internal/database"
 	"dblock.dev/dblock/controllers/internal/route"
+	"dblock.dev/dblock/controllers/internal/terms"
 	"dblock.dev/dblock/controllers/internal/wiring"
 	"dblock.dev/dblock/hack/chaos/history"
 	"dblock.dev/dblock/hack/sim/pgsim"
@@ -32,10 +35,13 @@ import (
 type process struct {
 	wiring.Controller
 	*site
+	// Name is its site's, unless it is a second install.
+	Name   string
 	ctx    context.Context
 	cancel context.CancelFunc
 	dead   bool
 	cache  *cache
+	owners *owners
 	sql    *pgsim.Client
 	idle   chan func()
 	// session is the connection that is its member of the controllers' own database.
@@ -49,42 +55,57 @@ var errDead = errors.New("the process has died")
 // time. Its caller then polls, as it does when the server is full.
 type mayDial struct{}
 
-func (s *site) start() {
-	p := &process{site: s, idle: make(chan func())}
+func (s *site) start() { s.process = s.install(s.Name, s.e.dbs[0]) }
+
+// install starts a controller that has a database for its own.
+func (s *site) install(name string, own database) *process {
+	p := &process{site: s, Name: name, idle: make(chan func())}
 	p.ctx, p.cancel = context.WithCancel(context.WithValue(context.Background(), mayDial{}, true))
-	p.sql = &pgsim.Client{Name: s.Name, Call: p.callDatabase}
+	p.sql = &pgsim.Client{Name: name, Call: p.callDatabase}
 	dial := func(ctx context.Context, _, address string) (net.Conn, error) {
 		if ctx.Value(mayDial{}) == nil {
 			return nil, errors.New("too many connections")
 		}
 		return s.e.server.Dial(p.sql, address), nil
 	}
-	config, err := pglock.ParseConfig(s.e.dbs[0].URL())
+	config, err := pglock.ParseConfig(own.URL())
 	s.e.must(err)
 	config.DialFunc = dial
 
 	claims := newQueue(p, func(ref ledger.Ref) string { return string(ref.Kind) + " " + ref.Name + " " + ref.UID })
 	locks := newQueue(p, types.NamespacedName.String)
 	conditions := newQueue(p, func(uid types.UID) string { return string(uid) })
-	p.cache = newCache(p)
-	var seen sync.Map
+	p.cache, p.owners = newCache(p), newOwners(p)
 	p.Controller = wiring.New(wiring.Parts{
-		Client: apiClient{p: p}, Live: apiClient{p: p, live: true}, Owners: p, Recorder: p, Tenancy: []string{"*"},
-		Databases: registry.Options{Own: config, Dial: dial, Member: member.Options{Cluster: s.Name, ClusterName: s.Name}, Log: logr.Discard()},
+		Client: apiClient{p: p}, Live: apiClient{p: p, live: true}, Owners: p.owners, Recorder: p, Tenancy: []string{"*"},
+		Databases: registry.Options{Own: config, Dial: dial, Member: member.Options{Cluster: s.identity, ClusterName: s.identity}, Log: logr.Discard()},
 		Claim:     func(ref ledger.Ref, _ route.Priority) { claims.add(ref, 0) },
 		Condition: conditions.add,
 		Lock: func(key types.NamespacedName, _ route.Priority, after time.Duration) {
-			// A lock's first status is what connects its database, if it has no claims.
-			if _, known := seen.LoadOrStore(key, true); s.e.withStatus || !known && (key.Namespace == tenant || key.Name == "edited") {
+			if s.e.withStatus || p.bindsNow(key) {
 				locks.add(key, after)
 			}
 		},
 	})
 	claims.run, locks.run, conditions.run = p.Runner.Run, p.Statuses.Run, p.Controller.Cluster.WriteDue
-	s.process = p
-	s.e.Logf("%s starts its controller", s.Name)
-	go func() { _ = p.Databases.Start(p.ctx) }() // It returns only nil.
+	s.e.Logf("%s starts its controller", name)
+	go func() {
+		_ = p.Databases.Start(p.ctx) // It returns only nil.
+		s.e.After(0, name+" exits", p.crash)
+	}()
 	p.cache.list()
+	return p
+}
+
+// bindsNow reports whether grants may depend on a write of a lock's status.
+func (p *process) bindsNow(key types.NamespacedName) bool {
+	cached, _ := p.cache.objects[cacheKey{reflect.TypeFor[*v1alpha1.DBLock](), key}].(*v1alpha1.DBLock)
+	if cached == nil || cached.IsRequest() {
+		return false
+	}
+	bound := cached.Status.Binding
+	changes := slices.ContainsFunc(p.e.locks, func(l *lock) bool { return l.name == key.Name && (l.rekeyed || l.relocated) })
+	return changes || bound == nil || bound.Next != nil || p.Name != p.site.Name || terms.Changing(cached)
 }
 
 func (p *process) crash() {
@@ -98,10 +119,20 @@ func (p *process) crash() {
 
 // crashFor has the next controller start after a while.
 func (p *process) crashFor(d time.Duration) {
-	if !p.dead {
+	switch {
+	case p.ctx.Err() != nil:
+	case p.wouldForget():
+		p.e.After(200*time.Millisecond, p.Name+" is about to crash", func() { p.crashFor(d) })
+	default:
 		p.crash()
 		p.e.After(d, p.Name+" restarts", p.start)
 	}
+}
+
+// shutDown has a controller leave its sessions in good order. It leaves no bridges, so its holders have a gap.
+func (p *process) shutDown() {
+	p.e.Logf("%s shuts its controller down", p.Name)
+	p.cancel()
 }
 
 // changesLedger are the functions that a fault can be aimed at.
@@ -149,7 +180,7 @@ func (p *process) Eventf(regarding, related runtime.Object, _, reason, _, format
 	// One pass may record a reason on a claim and on its lock, and the two timers fire in either order.
 	text := fmt.Sprintf(format, args...)
 	p.e.After(0, p.Name+" records "+reason+" on "+name+": "+pids.ReplaceAllString(text, ""), func() {
-		if a := p.e.actorOf(name); a != nil && !p.dead {
+		if a := p.actorOf(name); a != nil && !p.dead {
 			a.tell(reason, "an event: "+text)
 		}
 	})

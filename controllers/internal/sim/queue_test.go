@@ -42,7 +42,7 @@ func (q *queue[K]) add(key K, after time.Duration) {
 	q.p.e.After(after, name, func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		if q.p.dead || !q.due[key].Equal(at) {
+		if q.p.ctx.Err() != nil || !q.due[key].Equal(at) {
 			return
 		}
 		delete(q.due, key)

@@ -28,6 +28,7 @@ var shapes = slices.Concat(
 	slices.Repeat([]shape{{"a Pod", (*actor).barePod}}, 4),
 	slices.Repeat([]shape{{"a Job", (*actor).plainJob}, {"an External request", (*actor).externalRequest}}, 2),
 	[]shape{{"a parallel Job", (*actor).parallelJob}, {"a Job's request", (*actor).jobRequest}},
+	[]shape{{"a request that a Job joins", (*actor).joinedJob}},
 	[]shape{{"a run", (*actor).run}, {"a request that pods join", (*actor).joinedRequest}, {"a driver", (*actor).driver}},
 )
 
@@ -51,6 +52,18 @@ func (a *actor) template(gated bool) corev1.PodTemplateSpec {
 
 // quietPod is a pod that its owner leaves alone.
 var quietPod = shape{"a Pod", func(a *actor) { a.e.must(a.Add(a.newPod())) }}
+
+// quietExternal and quietJobRequest are requests that their owners leave alone.
+var (
+	quietExternal = shape{"an External request", func(a *actor) {
+		a.external = true
+		a.addRequest(a.newRequest(v1alpha1.HolderExternal))
+	}}
+	quietJobRequest = shape{"a Job's request", func(a *actor) {
+		a.addRequest(a.newRequest(v1alpha1.HolderJob))
+		a.e.must(a.Add(a.newJob(false)))
+	}}
+)
 
 // quietPodAt is one with a given priority.
 func quietPodAt(priority int) shape {
@@ -218,10 +231,18 @@ func (a *actor) newRequest(kind v1alpha1.HolderKind) *v1alpha1.DBLock {
 	}}
 }
 
+func (a *actor) addRequest(request *v1alpha1.DBLock) {
+	a.manifest = request.DeepCopy()
+	a.e.must(a.Add(request))
+}
+
 func (a *actor) externalRequest() {
 	e, request := a.e, a.newRequest(v1alpha1.HolderExternal)
 	if a.external = true; e.Chance(4) {
 		a.failures = 1
+	}
+	if e.Chance(2) {
+		request.Labels = map[string]string{v1alpha1.LabelRun: "true"}
 	}
 	switch {
 	case e.Chance(6):
@@ -244,7 +265,7 @@ func (a *actor) externalRequest() {
 			}
 		})
 	}
-	e.must(a.Add(request))
+	a.addRequest(request)
 }
 
 // renew keeps a lease for as long as the actor lives. A late watch can hide that from the controller.
@@ -257,26 +278,28 @@ func (a *actor) renew(request *v1alpha1.DBLock, n int) {
 
 // jobRequest is a Job whose init container waits for a request.
 func (a *actor) jobRequest() {
-	e, job := a.e, a.newJob(false)
-	if a.waitsForCondition = e.Chance(2); a.waitsForCondition {
+	e := a.e
+	a.waitsForCondition = e.Chance(2)
+	if e.Chance(5) {
+		a.later(e.Between(200*time.Millisecond, time.Second), a.applyJobAgain)
+	}
+	quietJobRequest.create(a)
+}
+
+// applyJobAgain deletes a request's Job while it runs, and makes another of its name.
+func (a *actor) applyJobAgain() {
+	if a.job == nil || a.running == 0 {
+		return
+	}
+	a.interrupt()
+	a.logf("has its Job deleted, and applied again")
+	if a.KeepsTurn = false; a.waitsForCondition {
 		// Nothing can keep the pod of a later Job from starting beside this one's.
 		a.Parallelism = 2
 	}
-	if e.Chance(5) {
-		a.later(e.Between(200*time.Millisecond, time.Second), func() {
-			if a.job == nil || a.running == 0 {
-				return
-			}
-			a.interrupt()
-			a.logf("has its Job deleted, and applied again")
-			a.KeepsTurn = false
-			if a.Remove(a.job, inBackground); a.job == nil {
-				e.must(a.Add(&batchv1.Job{ObjectMeta: a.meta(), Spec: batchv1.JobSpec{Template: a.template(false)}}))
-			}
-		})
+	if a.Remove(a.job, inBackground); a.job == nil {
+		a.e.must(a.Add(&batchv1.Job{ObjectMeta: a.meta(), Spec: batchv1.JobSpec{Template: a.template(false)}}))
 	}
-	e.must(a.Add(a.newRequest(v1alpha1.HolderJob)))
-	e.must(a.Add(job))
 }
 
 func outcomeOf(job *batchv1.Job) (outcome v1alpha1.Verdict) {

@@ -3,8 +3,11 @@
 package sim
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -21,8 +24,11 @@ type database = pgtest.Database
 // Each of their statements is one step, and none ever waits.
 type sqlClients struct {
 	admin, application, writer *pgx.Conn
-	// endHold and endWrite are set while a lock is held, or a fenced transaction open.
-	endHold, endWrite func()
+	// operator has one to each database.
+	operator [len(databases{})]*pgx.Conn
+	// endHold, by lock, and endWrite are set while a lock is held, or a fenced transaction open.
+	endHold  map[string]*func()
+	endWrite func()
 }
 
 // issued is a token that a process has read.
@@ -32,13 +38,11 @@ type issued struct {
 }
 
 func (e *episode) connectSQLClients() {
-	for i := len(e.dbs) - 1; i >= 0; i-- {
-		conn := e.connect(e.dbs[i])
-		e.exec(conn, "drop schema if exists dblock cascade")
-		if e.sql.admin = conn; i > 0 {
-			e.must(conn.Close(background))
-		}
+	for i, db := range e.dbs {
+		e.sql.operator[i] = e.connect(db)
+		e.exec(e.sql.operator[i], "drop schema if exists dblock cascade")
 	}
+	e.sql.admin, e.sql.endHold = e.sql.operator[0], map[string]*func(){}
 	e.sql.application, e.sql.writer = e.connect(e.dbs[0]), e.connect(e.dbs[0])
 }
 
@@ -49,17 +53,20 @@ func (e *episode) connect(db database) *pgx.Conn {
 }
 
 func (c *sqlClients) close() {
-	for _, conn := range []*pgx.Conn{c.admin, c.application, c.writer} {
+	for _, conn := range append(c.operator[:], c.application, c.writer) {
 		_ = conn.Close(background)
 	}
 }
 
 // endAll ends what a restart of the server would.
 func (c *sqlClients) endAll() {
-	for _, end := range []func(){c.endHold, c.endWrite} {
-		if end != nil {
+	for _, name := range slices.Sorted(maps.Keys(c.endHold)) {
+		if end := *c.endHold[name]; end != nil {
 			end()
 		}
+	}
+	if c.endWrite != nil {
+		c.endWrite()
 	}
 }
 
@@ -81,15 +88,24 @@ func (e *episode) exec(conn *pgx.Conn, statements string) string {
 	return value
 }
 
-// lockAsApplication takes the advisory lock of the DBLock application for a moment, if it is free.
+// lockAsApplication takes the advisory lock of one of the application's DBLocks for a moment.
 func (e *episode) lockAsApplication() {
-	key := pglock.NamedKey(shop, "application")
-	if e.sql.endHold != nil || e.server.Down(e.dbs[0].Name) || e.exec(e.sql.application, fmt.Sprintf("select pg_try_advisory_lock('%s'::bigint)", key)) != "t" {
+	e.lockAsClient(e.lock(pick(e, "application", "raw", "tolerant")), e.Between(10*time.Millisecond, 200*time.Millisecond))
+}
+
+// lockAsClient takes the advisory lock of a DBLock's one mutex, if it is free.
+func (e *episode) lockAsClient(l *lock, lasts time.Duration) {
+	key := cmp.Or(l.object(l.spec).EffectiveMutexes()[0].Key, pglock.NamedKey(shop, l.name).String())
+	if e.sql.endHold[l.name] == nil {
+		e.sql.endHold[l.name] = new(func())
+	}
+	end := e.sql.endHold[l.name]
+	if *end != nil || e.server.Down(e.dbs[0].Name) || e.exec(e.sql.application, fmt.Sprintf("select pg_try_advisory_lock('%s'::bigint)", key)) != "t" {
 		return
 	}
-	e.holdUntil(&e.sql.endHold, e.Between(10*time.Millisecond, 200*time.Millisecond), func(since time.Time) {
-		e.exec(e.sql.application, "select pg_advisory_unlock_all()")
-		e.history.SQLHolds = append(e.history.SQLHolds, history.SQLHold{Mutex: "application", Span: history.Span{From: since, To: time.Now()}})
+	e.holdUntil(end, lasts, func(since time.Time) {
+		e.exec(e.sql.application, fmt.Sprintf("select pg_advisory_unlock('%s'::bigint)", key))
+		e.history.SQLHolds = append(e.history.SQLHolds, history.SQLHold{Mutex: l.name, Span: history.Span{From: since, To: time.Now()}})
 	})
 }
 

@@ -55,7 +55,7 @@ func (p *process) call(changes bool, to target, send func()) error {
 	switch {
 	case p.dead:
 		return errDead
-	case t == nil || !changes || t.target != to || time.Now().After(p.e.calmFrom):
+	case t == nil || p.wouldForget() || p != p.process || !changes || t.target != to || time.Now().After(p.e.calmFrom):
 		send()
 		return nil
 	case t.skip > 0:

@@ -68,6 +68,7 @@ func Check(h *History) Verdict {
 	c.checkSkips()
 	c.checkRetries()
 	c.checkStops()
+	c.checkGaps()
 	c.checkEndings()
 	c.checkNewest()
 	c.checkPauses()

@@ -371,6 +371,37 @@ func TestStops(t *testing.T) {
 	}.check(t, Stops)
 }
 
+func TestGaps(t *testing.T) {
+	// The controller is back at second 5, and has 10 seconds to stop a holder.
+	gap := func(policy GapPolicy, end int, stopped bool) *History {
+		h := of(ran(1, 1, end, exclusive).tell(v1alpha1.ReasonSessionLost)).session("east", span(0, 2), span(5, 50))
+		h.Claims[0].OnGap, h.Claims[0].Runs[0].Signalled, h.Patience = policy, stopped, 10*time.Second
+		return h
+	}
+	cases{
+		bad: map[string]*History{
+			"runs on under Stop":      gap(Stop, 30, false),
+			"runs on beside a client": gap(StopForClient, 30, false).sqlHold(3, 20),
+			"stopped with no client":  gap(StopForClient, 7, true),
+			"stopped under Continue":  gap("", 7, true).sqlHold(3, 20),
+		},
+		good: map[string]*History{
+			"stopped under Stop":           gap(Stop, 7, true),
+			"stopped for a client":         gap(StopForClient, 7, true).sqlHold(3, 20),
+			"runs on after a brief client": gap(StopForClient, 30, false).sqlHold(3, 4),
+			"runs on under Continue":       gap("", 30, false).sqlHold(3, 20),
+		},
+	}.check(t, Stops)
+}
+
+func TestAChangedLockKeepsOnlyEachClustersOrder(t *testing.T) {
+	passes := func(cluster string) *History {
+		first := ran(2, 8, 9, exclusive).queued(1).with(func(c *Claim) { c.Moved = true })
+		return of(first, ran(1, 5, 6, exclusive).created(2).in(cluster)).session("east", span(0, 50))
+	}
+	cases{bad: map[string]*History{"in one cluster": passes("east")}, good: map[string]*History{"from another": passes("west")}}.check(t, Fairness)
+}
+
 func TestEndings(t *testing.T) {
 	asked := func(second int) *Claim {
 		return ran(1, 20, 30, exclusive).with(func(c *Claim) { c.Ended, c.Runs[0].Asked = at(10), at(second) })

@@ -17,7 +17,7 @@ func (c *checker) checkFairness() {
 	waiters := map[string][]waiter{}
 	for _, claim := range c.Claims {
 		// Nobody can tell when a claim that gave up left the queue.
-		if claim.Queued.IsZero() || len(claim.Runs) == 0 && (claim.MayGiveUp || claim.Once != "" || claim.told(claim.MayStop...)) {
+		if claim.Queued.IsZero() || len(claim.Runs) == 0 && (claim.MayGiveUp || claim.Once != "" || c.toldToStop(claim)) {
 			continue
 		}
 		for _, want := range claim.wants() {
@@ -69,12 +69,13 @@ func (c *checker) judgePair(first, second *Claim, grant Span) {
 	// Under onSessionLoss: Stop, a gap spoils a turn that has yet to start, and the next waiter has one first.
 	// It queues again a little later, and later still if its calls fail.
 	const comeback = 4 * time.Second
-	spoilt := slices.Contains(first.MayStop, v1alpha1.ReasonSessionLost) && !c.connected(first.Cluster, Span{grant.From.Add(-comeback), grant.To})
+	spoilt := slices.Contains(c.mayStop(first), v1alpha1.ReasonSessionLost) && !c.connected(first.Cluster, Span{grant.From.Add(-comeback), grant.To})
 	// A newcomer takes the place of a waiter that it supersedes.
 	heir := second.Newest && slices.ContainsFunc(c.claimsOn[second.Mutexes[0].Name], func(other *Claim) bool {
 		return other != second && other != first && other.Lock == second.Lock && other.life().has(first.Queued) && other.started().After(first.Queued)
 	})
-	if c.exempt(Fairness, absent || unready || spoilt || heir) || c.excused(Fairness, first, second) {
+	moved := (first.Moved || second.Moved) && (first.Cluster != second.Cluster || first.Lock != second.Lock || first.Priority != second.Priority)
+	if c.exempt(Fairness, absent || unready || spoilt || heir || moved) || c.excused(Fairness, first, second) {
 		return
 	}
 	c.judge(Fairness, first.started().Before(second.started()),

@@ -10,7 +10,10 @@ package history
 
 import (
 	"fmt"
+	"slices"
 	"time"
+
+	"dblock.dev/dblock/api/v1alpha1"
 )
 
 // History is the record of one run.
@@ -63,8 +66,13 @@ type Claim struct {
 	Once string `json:",omitempty"`
 	// MayGiveUp means that its policy can end it before it runs.
 	MayGiveUp bool `json:",omitempty"`
-	// MayStop has the reasons for which dblock has a right to stop it.
+	// MayStop has the reasons for which dblock has a right to stop it, beside that of OnGap.
 	MayStop []string `json:",omitempty"`
+	// OnGap is what must become of it if its advisory locks are dropped while it holds.
+	OnGap GapPolicy `json:",omitempty"`
+	// Moved means that its lock got other keys or another ledger while it waited. It then
+	// has a place only among that lock's waiters in its own cluster, by their order of creation.
+	Moved bool `json:",omitempty"`
 	// KeepsTurn means that it is a Job or a run, and nothing has let it go between its pods.
 	KeepsTurn bool `json:",omitempty"`
 	// Interrupted means that someone other than dblock signalled one of its processes.
@@ -100,6 +108,29 @@ type Claim struct {
 	Writes []Write `json:",omitempty"`
 }
 
+// GapPolicy is what a lock's onSessionLoss comes to. Under the zero value a holder runs on.
+type GapPolicy string
+
+const (
+	// Stop stops a holder after any gap.
+	Stop GapPolicy = "Stop"
+	// StopForClient stops a holder once a SQL client is seen to have its key.
+	StopForClient GapPolicy = "StopForClient"
+)
+
+// GapPolicyOf returns a lock's. With onSessionLoss unset, one that exists to keep other clients out has Stop.
+func GapPolicyOf(spec v1alpha1.DBLockSpec) GapPolicy {
+	forClients := slices.ContainsFunc(spec.Mutexes, func(m v1alpha1.Mutex) bool { return m.Key != "" || m.MySQL != nil })
+	switch {
+	case spec.OnSessionLoss == v1alpha1.SessionLossContinue:
+		return ""
+	case spec.OnSessionLoss == v1alpha1.SessionLossStop || forClients:
+		return Stop
+	default:
+		return StopForClient
+	}
+}
+
 // Record is one row of the ledger's history. Token is zero for a wait.
 type Record struct {
 	Token   int64
@@ -124,7 +155,7 @@ type Run struct {
 	Asked time.Time `json:",omitzero"`
 	// Succeeded means that it finished its claim's work, as Kubernetes counts that.
 	Succeeded bool `json:",omitempty"`
-	// Signalled means that its pod's deletion ended it.
+	// Signalled means that its pod's deletion ended it or, for an External holder, its request's status.
 	Signalled bool `json:",omitempty"`
 }
 
@@ -149,6 +180,8 @@ type SQLHold struct {
 // Election is the record of one election's candidates.
 type Election struct {
 	Terms []Term
+	// Cloned are the times in which a copy of a cluster had its session, so that nothing could demote its leader.
+	Cloned []Span `json:",omitempty"`
 	// FinalLeaders is how many candidates had the label once faults had stopped.
 	FinalLeaders int
 }

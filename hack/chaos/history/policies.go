@@ -38,7 +38,7 @@ func rivals(a, b *Claim) bool {
 // even if the Job then gets a new token.
 func (c *checker) checkRetries() {
 	for _, claim := range c.Claims {
-		if !claim.KeepsTurn || len(claim.Runs) < 2 || c.excused(Retries, claim) {
+		if !claim.KeepsTurn || len(claim.Runs) < 2 || c.excused(Retries, claim) || c.exempt(Retries, c.toldToStop(claim)) {
 			continue
 		}
 		// A Job gives its turn up when its last pod exits 0. If that is deleted just then, Kubernetes may retry it.
@@ -65,8 +65,42 @@ func (c *checker) checkStops() {
 		if claim.Interrupted || !slices.ContainsFunc(claim.Runs, func(run Run) bool { return run.Signalled }) {
 			continue
 		}
-		stated := claim.told(claim.MayStop...) || c.lost(claim.life()) && claim.told(v1alpha1.ReasonConflict, v1alpha1.ReasonForceReleased)
-		c.judge(Stops, stated, "%s was stopped, which only %v could justify, and was told %v", claim, claim.MayStop, claim.Told)
+		stated := c.toldToStop(claim) || c.lost(claim.life()) && claim.told(v1alpha1.ReasonConflict, v1alpha1.ReasonForceReleased)
+		c.judge(Stops, stated, "%s was stopped, which only %v could justify, and was told %v", claim, c.mayStop(claim), claim.Told)
+	}
+}
+
+// mayStop returns the reasons for which dblock has a right to stop a claim.
+func (c *checker) mayStop(claim *Claim) []string {
+	if claim.OnGap == Stop || claim.OnGap == StopForClient && c.clientHad(claim, claim.life().overlaps) {
+		return append(slices.Clip(claim.MayStop), v1alpha1.ReasonSessionLost)
+	}
+	return claim.MayStop
+}
+
+func (c *checker) toldToStop(claim *Claim) bool { return claim.told(c.mayStop(claim)...) }
+
+// clientHad reports whether a SQL client had one of a claim's mutexes, in a span that matches.
+func (c *checker) clientHad(claim *Claim, match func(Span) bool) bool {
+	return slices.ContainsFunc(c.SQLHolds, func(hold SQLHold) bool { return match(hold.Span) && claim.wantsOne(hold.Mutex) })
+}
+
+// checkGaps requires that a holder which a gap must stop has stopped, once its controller has been back for a while.
+func (c *checker) checkGaps() {
+	for _, claim := range c.Claims {
+		for _, session := range c.Sessions[claim.Cluster] {
+			back := Span{session.From, session.From.Add(c.patience())}
+			for _, run := range claim.Runs {
+				inGap := run.span().has(back.From) && !c.locked(claim.Cluster, Span{run.From, back.From})
+				if claim.OnGap == "" || !inGap || !session.covers(back) {
+					continue
+				}
+				clientStayed := c.clientHad(claim, func(hold Span) bool { return hold.covers(back) })
+				if (claim.OnGap == Stop || clientStayed) && !c.excused(Stops, claim) {
+					c.judge(Stops, run.span().To.Before(back.To), "%s ran on after a gap, from %s, under the policy %s", claim, back, claim.OnGap)
+				}
+			}
+		}
 	}
 }
 

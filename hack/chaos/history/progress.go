@@ -30,7 +30,7 @@ func (c *checker) checkOnce() {
 		case len(claim.Runs) > 0 && done.claim != nil:
 			last := claim.Runs[len(claim.Runs)-1].From
 			c.judge(RunOnce, last.Before(done.at), "%s ran key %s at %s, after %s had succeeded at %s", claim, claim.Once, clock(last), done.claim, clock(done.at))
-		case claim.told(v1alpha1.ReasonAlreadyDone), len(claim.Runs) == 0 && !claim.Finished.IsZero() && claim.Withdrawn.IsZero() && claim.Overridden.IsZero() && !claim.told(claim.MayStop...):
+		case claim.told(v1alpha1.ReasonAlreadyDone), len(claim.Runs) == 0 && !claim.Finished.IsZero() && claim.Withdrawn.IsZero() && claim.Overridden.IsZero() && !c.toldToStop(claim):
 			c.judge(RunOnce, orNever(done.at).Before(orNever(claim.Finished)), "%s was skipped, but key %s had not succeeded", claim, claim.Once)
 		}
 	}
@@ -44,7 +44,7 @@ func (c *checker) checkProgress() {
 			c.judge(Progress, false, "%s, created at %s, never finished (%d runs)", claim, clock(claim.Created), len(claim.Runs))
 			continue
 		}
-		excused := claim.MayGiveUp || claim.Once != "" || !claim.Withdrawn.IsZero() || claim.told(claim.MayStop...)
+		excused := claim.MayGiveUp || claim.Once != "" || !claim.Withdrawn.IsZero() || c.toldToStop(claim)
 		c.judge(Progress, excused || len(claim.Runs) > 0 || c.excused(Progress, claim), "%s finished without running", claim)
 	}
 	c.judge(Progress, len(c.Leftovers) == 0, "left behind: %v", c.Leftovers)

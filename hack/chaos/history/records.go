@@ -33,7 +33,7 @@ func (c *checker) checkRecords() {
 			"%s ran with token %d, and the history has %v", claim, last, records)
 		// Objects that go before the controller has seen them end take their outcome with them.
 		unknown := says("Released") > 0 && (!c.connected(claim.Cluster, claim.life()) || c.disturbed(claim.life()))
-		if !c.exempt(Records, unknown || claim.Doubtful || claim.Interrupted || claim.told(claim.MayStop...)) {
+		if !c.exempt(Records, unknown || claim.Doubtful || claim.Interrupted || c.toldToStop(claim)) {
 			succeeded := slices.ContainsFunc(claim.Runs, func(run Run) bool { return run.Succeeded })
 			c.judge(Records, succeeded == (says("Succeeded") > 0), "%s succeeded: %t, and the history has %v", claim, succeeded, records)
 		}

@@ -6,9 +6,11 @@ import (
 	"time"
 )
 
+func (c *checker) patience() time.Duration { return cmp.Or(c.Patience, 2*time.Minute) }
+
 // checkFreeLocks requires that no claim waits for long with nothing to wait for.
 func (c *checker) checkFreeLocks() {
-	patience := cmp.Or(c.Patience, 2*time.Minute)
+	patience := c.patience()
 	for _, claim := range c.Claims {
 		if !claim.Due.IsZero() && !claim.Interrupted && !c.excused(FreeLock, claim) {
 			c.judge(FreeLock, claim.started().Before(claim.Due), "%s was due by %s, and started at %s", claim, clock(claim.Due), clock(claim.started()))

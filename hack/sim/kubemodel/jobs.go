@@ -40,9 +40,10 @@ func defaultJob(job *batchv1.Job) {
 		job.Spec.Parallelism, job.Spec.Completions = new(int32(1)), cmp.Or(job.Spec.Completions, new(int32(1)))
 	}
 	job.Spec.BackoffLimit = cmp.Or(job.Spec.BackoffLimit, new(int32(6)))
-	if job.Spec.PodReplacementPolicy = new(batchv1.TerminatingOrFailed); job.Spec.PodFailurePolicy != nil {
+	if job.Spec.PodFailurePolicy != nil {
 		job.Spec.PodReplacementPolicy = new(batchv1.Failed)
 	}
+	job.Spec.PodReplacementPolicy = cmp.Or(job.Spec.PodReplacementPolicy, new(batchv1.TerminatingOrFailed))
 	job.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{batchv1.ControllerUidLabel: string(job.UID)}}
 	labels := map[string]string{batchv1.ControllerUidLabel: string(job.UID), batchv1.JobNameLabel: job.Name}
 	maps.Copy(labels, job.Spec.Template.Labels)

@@ -84,6 +84,13 @@ func All[P client.Object](c *Cluster, match func(P) bool) (found []P) {
 	return found
 }
 
+func (c *Cluster) indexByJob(pod *corev1.Pod) {
+	job, key := types.UID(pod.Labels[batchv1.ControllerUidLabel]), client.ObjectKeyFromObject(pod)
+	if job != "" && !slices.Contains(c.podsOf[job], key) {
+		c.podsOf[job] = append(c.podsOf[job], key)
+	}
+}
+
 // podsOfJob returns, by name, the pods that a Job has made and that still exist.
 func (c *Cluster) podsOfJob(uid types.UID) (pods []*corev1.Pod) {
 	for _, key := range c.podsOf[uid] {
@@ -129,9 +136,7 @@ func (c *Cluster) Add(o client.Object) error {
 	switch o := o.(type) {
 	case *corev1.Pod:
 		o.Status.Phase = corev1.PodPending
-		if job := types.UID(o.Labels[batchv1.ControllerUidLabel]); job != "" {
-			c.podsOf[job] = append(c.podsOf[job], client.ObjectKeyFromObject(o))
-		}
+		c.indexByJob(o)
 	case *batchv1.Job:
 		defaultJob(o)
 	}

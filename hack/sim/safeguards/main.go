@@ -1,5 +1,6 @@
 // Command safeguards takes each of the controller's safeguards out in turn, and fails
 // unless the simulation then reports a violation. It changes no file of the checkout.
+// Any arguments after -- are flags for the simulation.
 package main
 
 import (
@@ -122,5 +123,5 @@ func simulateWithout(pieces []safeguard, episodes int) ([]byte, error) {
 
 func simulate(overlay string, flags ...string) ([]byte, error) {
 	args := []string{"test", "-overlay=" + overlay, "-vet=off", "-tags", "sim", "-timeout", "0", "./controllers/internal/sim", "-args", "-repeat=false"}
-	return exec.Command("go", append(args, flags...)...).CombinedOutput()
+	return exec.Command("go", slices.Concat(args, flag.Args(), flags)...).CombinedOutput()
 }

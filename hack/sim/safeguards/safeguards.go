@@ -15,7 +15,6 @@ var safeguards = []safeguard{
 	{"a request's namesakes", internal + "workload/request.go", "err == nil && q.holder.gone()", "false"},
 	{"an ended hold stays ended", internal + "workload/lost.go", "if object.Deleting(o) && o.IsRequest()", "if false && o.IsRequest()"},
 	{"lost holds are put back", internal + "claim/square.go", "if hold != nil {", "if hold != nil && false {"},
-	{"holders from before an edit", internal + "claim/rivals.go", "if t == nil {", "if true {"},
 	{"siblings keep their token", internal + "decide/rules.go", "renew := idle && (", "renew := ("},
 	{"a Job keeps its turn", internal + "workload/job.go", "f.Patience = jobPatience(j.job, row)", ""},
 	{"ignored failures back off", internal + "workload/job_state.go", "ignoresFailures(job) && row != nil", "false"},
@@ -51,4 +50,31 @@ var safeguards = []safeguard{
 	{"a turn is recorded once", sql + "60_release.sql", "c.state = 'waiting' and c.outcome is null", "c.state = 'waiting'"},
 	{"a Job's annotations count", internal + "workload/job.go", "j.inherited = job.Annotations", ""},
 	{"a release voids openings", internal + "decide/decide.go", "o.Effects = append(o.Effects, effect.Void(gate))", "_ = gate"},
+
+	// A lock has one binding.
+	{"a changed lock grants nothing", internal + "claim/binding.go", "case !terms.Bound(lock, on):", "case false:"},
+	{"holders of the old keys", internal + "binding/change.go", "step.Wait == nil && c.rekeyed() {", "false {"},
+	{"clusters that differ on keys", sql + "50_grant.sql", " or dblock.rekeyed(asked) then", " then"},
+	{"holders on the old ledger", internal + "binding/change.go", "if len(holders) > 0 {", "if false {"},
+	{"the old ledger is closed", internal + "binding/change.go", "due && old.MoveOut(", "false && old.MoveOut("},
+	{"an old ledger out of reach", internal + "binding/change.go", "if reached || len(unseen) == 0 {", "if true {"},
+	{"a lock that is made again", internal + "binding/binding.go", "if last != nil {", "if false {"},
+	{"a second install is refused", internal + "binding/binding.go", "bound.Next = refuse(bound.Next, now)", ""},
+
+	// An absence that was not seen to happen is no proof.
+	{"a missing pod", internal + "workload/gated.go", "case record.LetIn && unseen:", "case false:"},
+	{"a missing request", internal + "workload/request.go", "letIn && !r.SawDeleted(q.ref.UID)", "false"},
+	{"a retired API version", internal + "kube/owners.go", "case saysGone(err, run.Name) ||", "case apierrors.IsNotFound(err) ||"},
+	{"an ended token", sql + "50_grant.sql", "and dblock.token_ended(c.seq, its_token)", "and false"},
+	{"a request's Job is in its row", internal + "workload/request.go", `bound != "" && bound != q.holder.uid`, "false"},
+
+	// A holder is told to stop, and is waited for.
+	{"an External holder is waited for", internal + "decide/rules.go", " && (!c.External || c.overridden() != nil)", ""},
+	{"run is waited for past its limit", internal + "workload/request.go", "q.holder.external() && !run", "q.holder.external() || run"},
+	{"a request's Job replaces no live pod", internal + "workload/request_write.go", `ptr.Deref(job.Spec.PodReplacementPolicy, "") == batchv1.Failed`, `ptr.Deref(job.Spec.PodReplacementPolicy, "") != ""`},
+	{"a joined replacement waits", internal + "workload/job_state.go", "&& makerOf(p) == maker", "&& false"},
+
+	// A gap is safe by default.
+	{"a gap under a raw key", internal + "terms/terms.go", `mutex.Key != "" || mutex.MySQL != nil`, "false"},
+	{"a client with a holder's key", sql + "50_grant.sql", "claim ? 'stopForClient'", "false"},
 }
