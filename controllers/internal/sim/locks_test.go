@@ -99,6 +99,7 @@ func (e *episode) createLocks() {
 	e.quiet = []*lock{
 		{name: "door"}, {name: "pool", spec: on(pool)}, {name: "pooled", spec: on(door, pool)}, {name: "leader"}, {name: "quota"}, {name: "restored"},
 		{name: "evicted"}, {name: "replaced"}, {name: "missing"}, {name: "revived"}, {name: "steps"},
+		{name: "limited", spec: under(v1alpha1.Policy{MaxHoldSeconds: 1})},
 		{name: "hurried", spec: under(v1alpha1.Policy{WhenBusy: v1alpha1.WhenBusyReplace})}, {name: "widened", spec: on(mutex{Name: "widened", Limit: mostElastic})},
 	}
 	for _, l := range slices.Concat(e.locks, e.quiet, e.contested, e.crowded) {

@@ -100,7 +100,9 @@ func (e *episode) outwait(l *lock, letIn func()) {
 	holder.started = func() {
 		e.After(time.Second, "a claim comes behind "+holder.Name, func() {
 			next := e.newActor(l, quietPodAt(holder.Priority))
-			next.Due, next.started = time.Now().Add(2*time.Minute), holder.deleteAPod
+			if next.started = holder.deleteAPod; !holder.Interrupted {
+				next.Due = time.Now().Add(2 * time.Minute)
+			}
 			e.After(time.Second, next.Name+" is let in", letIn)
 		})
 	}
@@ -108,6 +110,7 @@ func (e *episode) outwait(l *lock, letIn func()) {
 
 func (e *episode) hurry() {
 	e.outwait(e.lock("hurried"), func() {})
+	e.overstay()
 	limit := func(n int32) {
 		for _, s := range e.sites {
 			s.setLimit("widened", n)
@@ -115,6 +118,16 @@ func (e *episode) hurry() {
 	}
 	limit(1)
 	e.outwait(e.lock("widened"), func() { limit(2) })
+}
+
+// overstay has kubectl dblock run work past its maxHoldSeconds, with a rival waiting.
+func (e *episode) overstay() {
+	holder := e.newActor(e.lock("limited"), shape{"a request of run", func(a *actor) {
+		request := a.newRequest(v1alpha1.HolderExternal)
+		a.external, request.Labels = true, map[string]string{v1alpha1.LabelRun: "true"}
+		a.addRequest(request)
+	}})
+	holder.runFor, holder.started = 5*time.Second, func() { e.newActor(holder.lock, quietPod) }
 }
 
 // readPast gives each claim its rows of the history, for the checker to hold against what it did.

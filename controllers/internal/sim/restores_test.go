@@ -94,6 +94,8 @@ func (a *actor) abandon() {
 	}
 	a.interrupt()
 	a.loseRecord()
+	// Nobody can stop a holder that is missing, so its waiters may have to wait for its end.
+	a.e.each(func(other *actor) bool { return other.lock == a.lock }, func(other *actor) { other.Due = time.Time{} })
 	if a.Ended = (time.Time{}); a.group != nil {
 		a.group.done, a.group.look = true, func() {}
 	}
