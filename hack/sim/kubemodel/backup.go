@@ -46,11 +46,12 @@ func (c *Cluster) Restore(backup []client.Object, match func(client.Object) bool
 		if !match(o) || c.stored(o) == o {
 			continue
 		}
+		o = o.DeepCopyObject().(client.Object)
 		if pod, ok := o.(*corev1.Pod); ok {
 			c.indexByJob(pod)
 			c.kubelet.restore(pod)
 		}
-		c.replace(c.stored(o), o.DeepCopyObject().(client.Object))
+		c.replace(c.stored(o), o)
 	}
 }
 
@@ -68,14 +69,19 @@ func (k *kubelet) disown(uid types.UID) {
 
 // restore readies the kubelets for an older version of a pod.
 func (k *kubelet) restore(pod *corev1.Pod) {
-	if s := k.sandboxes[pod.UID]; s != nil && !s.exited && pod.Spec.NodeName != "" {
+	s := k.sandboxes[pod.UID]
+	if len(pod.Spec.SchedulingGates) == 0 {
+		// A real scheduler would start a pod again that had no node yet, and nothing could keep it from that.
+		k.bind(pod)
+	}
+	if s != nil && !s.exited && pod.Spec.NodeName != "" {
 		return
 	}
 	k.disown(pod.UID)
 	if pod.Spec.NodeName == "" {
 		return
 	}
-	s := &sandbox{pod: pod, exited: true}
+	s = &sandbox{pod: pod, exited: true}
 	k.sandboxes[pod.UID] = s
 	k.clock.After(noticeDelay, k.Name+" misses "+pod.Name, func() {
 		if slices.Contains(k.off, pod.Spec.NodeName) {
