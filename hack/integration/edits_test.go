@@ -139,6 +139,46 @@ func TestARenameInTwoClustersWaitsForTheHolderInEither(t *testing.T) {
 	east.awaitStart("job/next")
 }
 
+func TestLocksThatShareAMutexWaitInTheClusterThatARenameHasYetToReach(t *testing.T) {
+	east, west := setupTwo(t)
+	for _, e := range []*env{east, west} {
+		e.create(newLock("migrate", "schema-{id}"), newLock("backup", "schema-{id}"))
+		e.awaitBound("migrate", "backup")
+	}
+	renameIn := func(e *env) {
+		for _, lock := range []string{"migrate", "backup"} {
+			e.patch(newLock(lock), `{"spec": {"mutexes": [{"name": "renamed-{id}"}]}}`)
+		}
+	}
+	renameIn(east)
+	east.create(newJob("first", "migrate", withID("a")))
+	run := east.awaitStart("job/first")
+	west.create(newJob("next", "backup", withID("a")))
+	west.wantChangeToWaitFor("backup", "cluster east has given DBLock", "next")
+	renameIn(west)
+	west.awaitCounts("backup", 1, 1)
+	east.exit(run, 0)
+	west.awaitStart("job/next")
+}
+
+func TestASplitOrTheRenameOfOneLockHoldsNoOtherClusterUp(t *testing.T) {
+	east, west := setupTwo(t)
+	for _, e := range []*env{east, west} {
+		e.create(newLock("migrate", "schema"), newLock("backup", "schema"), newLock(orders))
+		e.awaitBound("migrate", "backup", orders)
+	}
+	east.patch(newLock("migrate"), rename)
+	east.patch(newLock(orders), `{"spec": {"mutexes": [{"name": "invoices"}]}}`)
+	for _, lock := range []string{"migrate", orders} {
+		east.create(newJob(lock, lock))
+		east.exit(east.awaitStart("job/"+lock), 0)
+	}
+	for _, lock := range []string{"backup", orders} {
+		west.create(newJob("lagging-"+lock, lock))
+		west.awaitStart("job/lagging-" + lock)
+	}
+}
+
 func TestANewKeyWaitsForAHolderInAnotherCluster(t *testing.T) {
 	east, west := setupTwo(t)
 	// The ids differ, and the mutex depends on neither.

@@ -46,7 +46,7 @@ func TestTheFirstClusterToMoveWaitsForTheHolderAndClosesTheOldLedger(t *testing.
 	east.wantChangeToWaitFor(orders, west.seenFromAfar("job/first"), "next")
 	west.exit(run, 0)
 	next := east.awaitStart("job/next")
-	west.wantChangeToWaitFor(orders, "cluster east has moved it", "lagging")
+	west.wantChangeToWaitFor(orders, "cluster east has moved DBLock", "lagging")
 
 	west.repoint("credentials", moved.URL())
 	west.awaitQueue(orders, east.seenFromAfar("job/next"), "job/lagging")
@@ -58,7 +58,7 @@ func TestAMoveThatIsCalledOffOpensTheOldLedgerAgain(t *testing.T) {
 	east, west := setupTwo(t)
 	old, run := shareThroughSecrets(east, west)
 	east.repoint("credentials", east.tenantDatabase().URL())
-	west.awaitChange(orders, "cluster east has moved it")
+	west.awaitChange(orders, "cluster east has moved DBLock")
 	east.repoint("credentials", old.URL())
 	west.exit(run, 0)
 	east.exit(east.awaitStart("job/next"), 0)
@@ -70,7 +70,7 @@ func TestAClusterThatIsToStayBehindCanOpenTheOldLedger(t *testing.T) {
 	east, west := setupTwo(t)
 	_, run := shareThroughSecrets(east, west)
 	east.repoint("credentials", east.tenantDatabase().URL())
-	west.awaitChange(orders, "cluster east has moved it")
+	west.awaitChange(orders, "cluster east has moved DBLock")
 	west.exit(run, 0)
 	east.exit(east.awaitStart("job/next"), 0)
 	west.create(newJob("last", orders))
@@ -125,7 +125,7 @@ func TestAClusterThatWasIdleDuringAMoveFindsTheOldLedgerClosed(t *testing.T) {
 	east.repoint("credentials", moved.URL())
 	east.awaitSQL(old, "SELECT EXISTS (SELECT FROM dblock.moves)")
 	west.create(withSecret(newLock(orders), "credentials"), newJob("last", orders))
-	west.wantChangeToWaitFor(orders, "cluster east has moved it", "last")
+	west.wantChangeToWaitFor(orders, "cluster east has moved DBLock", "last")
 	east.wantRunning(next)
 }
 
@@ -277,4 +277,54 @@ func TestTwoInstallsThatHaveEachBoundALockAgreeOnOne(t *testing.T) {
 	run := e.awaitStart("job/first")
 	e.create(newJob("next", "migrate"))
 	e.handOver(run, 0)
+}
+
+func TestAClusterThatSkipsAMoveWaitsForTheOneThatMadeIt(t *testing.T) {
+	east, west := setupTwo(t)
+	_, run := shareThroughSecrets(east, west)
+	east.repoint("credentials", east.tenantDatabase().URL())
+	west.awaitChange(orders, "cluster east has moved DBLock")
+	west.exit(run, 0)
+	next := east.awaitStart("job/next")
+
+	third := east.tenantDatabase()
+	west.repoint("credentials", third.URL())
+	west.awaitSQL(third, "SELECT to_regclass('dblock.locks') IS NOT NULL")
+	west.create(newJob("last", orders))
+	west.wantChangeToWaitFor(orders, "cluster east has moved DBLock", "last")
+	east.repoint("credentials", third.URL())
+	east.exit(next, 0)
+	west.awaitStart("job/last")
+}
+
+func TestAClusterThatHasCalledItsMoveOffHasNotArrived(t *testing.T) {
+	east, west := setupTwo(t)
+	old, _ := shareThroughSecrets(east, west)
+	west.create(withSecret(newLock("other"), "credentials"), newJob("long", "other"))
+	west.awaitStart("job/long")
+	moved := east.tenantDatabase()
+	west.repoint("credentials", moved.URL())
+	west.awaitSQL(moved, "SELECT to_regclass('dblock.locks') IS NOT NULL")
+	west.awaitSQL(moved, "SELECT EXISTS (SELECT FROM dblock.members WHERE settled)")
+	west.repoint("credentials", old.URL())
+	west.awaitSQL(moved, "SELECT NOT EXISTS (SELECT FROM dblock.members WHERE settled)")
+
+	east.repointWhileDown(moved.URL())
+	east.awaitChange(orders, "where cluster west may hold it")
+}
+
+func TestAHoldThatEndedElsewhereStopsNobodyWhenItsSecretIsPointedBack(t *testing.T) {
+	e := setup(t)
+	old := e.tenantDatabase()
+	e.workThrough(old.URL())
+	run := e.awaitStart("pod/work")
+	e.enqueue(newJob("next", orders))
+	e.repointWhileDown(e.tenantDatabase().URL())
+	next := e.handOver(run, 0)
+
+	e.repoint("credentials", old.URL())
+	e.awaitLedger(old, "job/next")
+	e.awaitQueue(orders, "job/next")
+	e.wantRunning(next)
+	e.awaitHolding(next, v1alpha1.ReasonReasserted)
 }

@@ -14,8 +14,8 @@ type Claim struct {
 	Lock string
 	// ID is what filled {id} in the terms.
 	ID string
-	// KeyDigest sums up the keys that the lock had, for all ids. Claims of one lock that differ in it never hold together.
-	KeyDigest string
+	// LockKeys are the lock's keys for one fixed id, in order. Claims of one lock that differ in them never hold together.
+	LockKeys []pglock.Key
 
 	// Mutexes has each key at most once.
 	Mutexes  []Mutex

@@ -28,15 +28,17 @@ type Description struct {
 	Waiting     int32   `json:"waiting"`
 	// Pause is nil unless the named lock is paused.
 	Pause *Pause `json:"pause"`
-	// Moves has the clusters that have taken the named lock to another database. Nobody new starts through it here.
+	// Moves has what clusters have closed of the named lock and of the keys.
 	Moves []Move `json:"moves"`
 }
 
-// Move is one cluster's move of a lock to another database.
+// Move is one cluster's move of a lock to other keys or another database.
 type Move struct {
+	// Lock is NAMESPACE/NAME.
+	Lock        string `json:"lock"`
 	Cluster     string `json:"cluster"`
 	ClusterName string `json:"cluster_name"`
-	// Destination is that database's address.
+	// Destination is that database's address, or empty.
 	Destination string `json:"destination"`
 }
 

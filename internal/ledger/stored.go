@@ -11,15 +11,15 @@ import (
 // and every later release must, so a field may be added, with omitempty,
 // but never renamed, removed or given another meaning.
 type storedClaim struct {
-	Kind      string     `json:"kind"`
-	Namespace string     `json:"namespace"`
-	Name      string     `json:"name"`
-	UID       string     `json:"uid"`
-	Owner     storedType `json:"owner,omitzero"`
-	Holder    string     `json:"holder"`
-	Lock      string     `json:"lock"`
-	ID        string     `json:"id,omitempty"`
-	KeyDigest string     `json:"keyDigest,omitempty"`
+	Kind      string       `json:"kind"`
+	Namespace string       `json:"namespace"`
+	Name      string       `json:"name"`
+	UID       string       `json:"uid"`
+	Owner     storedType   `json:"owner,omitzero"`
+	Holder    string       `json:"holder"`
+	Lock      string       `json:"lock"`
+	ID        string       `json:"id,omitempty"`
+	LockKeys  []pglock.Key `json:"lockKeys,omitempty"`
 
 	Mutexes  []storedMutex     `json:"mutexes"`
 	Priority int32             `json:"priority,omitempty"`
@@ -87,7 +87,7 @@ func (c *Claim) UnmarshalJSON(text []byte) error {
 func (c Claim) stored() storedClaim {
 	return storedClaim{
 		Kind: string(c.Kind), Namespace: c.Namespace, Name: c.Name, UID: c.UID, Owner: storedType(c.Owner),
-		Holder: c.Holder, Lock: c.Lock, ID: c.ID, KeyDigest: c.KeyDigest,
+		Holder: c.Holder, Lock: c.Lock, ID: c.ID, LockKeys: c.LockKeys,
 		Mutexes:              sliceutil.Map(c.Mutexes, func(m Mutex) storedMutex { return storedMutex(m) }),
 		Priority:             c.Priority,
 		Once:                 (*storedOnce)(c.Once),
@@ -107,7 +107,7 @@ func (c Claim) stored() storedClaim {
 func (s storedClaim) claim() Claim {
 	return Claim{
 		Ref:    Ref{Kind: Kind(s.Kind), Namespace: s.Namespace, Name: s.Name, UID: s.UID, Owner: Type(s.Owner)},
-		Holder: s.Holder, Lock: s.Lock, ID: s.ID, KeyDigest: s.KeyDigest,
+		Holder: s.Holder, Lock: s.Lock, ID: s.ID, LockKeys: s.LockKeys,
 		Mutexes:              sliceutil.Map(s.Mutexes, func(m storedMutex) Mutex { return Mutex(m) }),
 		Priority:             s.Priority,
 		Once:                 (*Once)(s.Once),

@@ -34,6 +34,8 @@ const (
 	Aside Verdict = "Aside"
 	// Paused: its lock is. It keeps its place, and blocks nobody.
 	Paused Verdict = "Paused"
+	// Moved: another cluster has closed its lock or one of its keys. The claim is not woken when that ends.
+	Moved Verdict = "Moved"
 	// Superseded: a newer claim has turned it away. Its row stays until it is released.
 	Superseded Verdict = "Superseded"
 	// Next: only the advisory locks are lacking.

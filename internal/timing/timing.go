@@ -62,10 +62,14 @@ const Recovery = 30 * time.Second
 const Rejoin = 5 * time.Second
 
 // Rebind is the least time from when a change of a lock's keys or ledger is announced
-// until it takes effect. It is longer than the time between two readings of a Secret.
+// until it takes effect. It is longer than SecretPoll.
 const Rebind = 6 * time.Second
 
-// SecretPoll is that time. Secrets are polled, because the controller may not list or watch them.
+// ConflictWait is how long two holds may clash before the later is stopped. The earlier may have ended
+// long ago, and a controller that has just come to the ledger releases nothing until Rebind has passed.
+const ConflictWait = 2 * Rebind
+
+// SecretPoll is the time between two readings of a Secret. Secrets are polled, because the controller may not list or watch them.
 const SecretPoll = 4 * time.Second
 
 // Reinstall is how long a ledger that has vanished is left to come back with a

@@ -6,6 +6,8 @@
 //  2. Leave the old ledger, if it is another: close it for this lock, and wait for its holders.
 //     If it is out of reach, wait until the other clusters that used it have come to the new one.
 //  3. Leave the old keys, if they are others: wait for their holders.
+//
+// It then closes the keys that it has left, so that locks which share them in other clusters wait to follow.
 package binding
 
 import (

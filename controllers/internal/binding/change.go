@@ -12,6 +12,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/terms"
 	"dblock.dev/dblock/internal/ledger"
 	"dblock.dev/dblock/internal/ledger/member"
+	"dblock.dev/dblock/pglock"
 )
 
 // change takes a lock from the binding that it has to the one that its spec and its Secret give.
@@ -48,31 +49,60 @@ func (c change) settle() Step {
 }
 
 // takeEffect settles the change, or says what it waits for. due is false while the announcement is new.
-func (c change) takeEffect(ctx context.Context, due bool) (step Step, err error) {
-	leaving, overridden := terms.LedgerOf(c.bound) != c.here, Overridden(c.lock, c.bound)
-	if leaving {
-		step, err = c.leaveLedger(ctx, due)
-	}
-	if err == nil && step.Wait == nil && c.rekeyed() {
-		step, err = c.leaveKeys(ctx)
+func (c change) takeEffect(ctx context.Context, due bool) (Step, error) {
+	step, err := c.obstacle(ctx, due)
+	if err == nil && due && step.Wait == nil {
+		// Only now, or the keys' other users would wait for a change that may never come. One may just have got in.
+		if err = c.closeKeys(ctx); err == nil {
+			step, err = c.obstacle(ctx, due)
+		}
 	}
 	switch {
 	case err != nil:
 		return Step{}, err
-	case due && (step.Wait == nil || overridden):
+	case due && (step.Wait == nil || Overridden(c.lock, c.bound)):
 		c.bound.Next = nil
 		return c.settle(), nil
 	case step.Wait == nil:
 		step.Wait = cause.New(v1alpha1.ReasonLockChanged, "its new keys or database take effect in a few seconds")
 	}
-	step.Binding, step.Leaving = c.bound, leaving
+	step.Binding, step.Leaving = c.bound, c.leaving()
 	return step, nil
+}
+
+func (c change) leaving() bool { return terms.LedgerOf(c.bound) != c.here }
+
+func (c change) oldKeys() []pglock.Key { return terms.Keys(terms.AsBound(c.lock, c.bound)) }
+
+// obstacle returns a step with no Wait if nobody holds the old binding.
+func (c change) obstacle(ctx context.Context, due bool) (step Step, err error) {
+	if c.leaving() {
+		step, err = c.leaveLedger(ctx, due)
+	}
+	if err == nil && step.Wait == nil && c.rekeyed() {
+		step, err = c.leaveKeys(ctx)
+	}
+	return step, err
+}
+
+// closeKeys keeps other clusters' locks off the keys that this one leaves, until they have followed.
+func (c change) closeKeys(ctx context.Context) error {
+	if old := c.oldSession(); c.leaving() && old != nil {
+		// If it refuses, the next look finds it out of reach.
+		_ = old.MoveOut(ctx, c.lock.Namespace, c.lock.Name, c.oldKeys(), c.here.Address)
+	}
+	if !c.rekeyed() {
+		return nil
+	}
+	kept := terms.Keys(c.lock)
+	left := slices.DeleteFunc(c.oldKeys(), func(key pglock.Key) bool { return slices.Contains(kept, key) })
+	return c.session.MoveOut(ctx, c.lock.Namespace, c.lock.Name, left, "")
 }
 
 // leaveLedger waits for the old ledger's holders, but for those that the new one has too.
 func (c change) leaveLedger(ctx context.Context, due bool) (Step, error) {
 	c.Databases.Use(c.oldDatabase())
-	holders, reached := c.close(ctx, due)
+	holders, moves, reached := c.close(ctx, due)
 	absent := c.absentPeers()
 	var err error
 	if !reached {
@@ -95,6 +125,9 @@ func (c change) leaveLedger(ctx context.Context, due bool) (Step, error) {
 		}
 		return step, err
 	}
+	if i := slices.IndexFunc(moves, c.wentElsewhere); i >= 0 {
+		return Step{Wait: cause.Moved(moves[i], HowToOverride(c.lock, c.bound))}, err
+	}
 	unseen := slices.Concat(absent, c.unservedHolders())
 	if reached || len(unseen) == 0 {
 		return Step{}, err
@@ -104,15 +137,22 @@ func (c change) leaveLedger(ctx context.Context, due bool) (Step, error) {
 		c.bound.Database, strings.Join(unseen, ", "), HowToOverride(c.lock, c.bound))}, err
 }
 
-// close closes the old ledger for the lock, once that is due, and then reads its holders. One that
-// refuses either, as when it has been made read-only, counts as out of reach.
-func (c change) close(ctx context.Context, due bool) (holders []ledger.Entry, reached bool) {
+// close closes the old ledger for the lock, once that is due, and then reads its holders and the other
+// clusters' moves. One that refuses any of this, as when it has been made read-only, counts as out of reach.
+func (c change) close(ctx context.Context, due bool) (holders []ledger.Entry, moves []ledger.Move, reached bool) {
 	old := c.oldSession()
-	if old == nil || due && old.MoveOut(ctx, c.lock.Namespace, c.lock.Name, c.here.Address) != nil {
-		return nil, false
+	if old == nil || due && old.MoveOut(ctx, c.lock.Namespace, c.lock.Name, nil, c.here.Address) != nil {
+		return nil, nil, false
 	}
-	holders, err := c.holdersOn(ctx, old)
-	return holders, err == nil
+	holders, holdersErr := c.holdersOn(ctx, old)
+	described, err := old.Describe(ctx, c.oldKeys(), c.lock.Namespace, c.lock.Name, 0)
+	return holders, described.Moves, holdersErr == nil && err == nil
+}
+
+// wentElsewhere reports another cluster that has left the old ledger, and not for this one. Clusters may know one database by different addresses.
+func (c change) wentElsewhere(move ledger.Move) bool {
+	arrived := slices.ContainsFunc(c.session.Health().Peers, func(p ledger.Peer) bool { return p.Arrived && p.Cluster == move.Cluster })
+	return move.Cluster != c.ClusterUID && move.Destination != "" && move.Destination != c.here.Address && !arrived
 }
 
 // absentPeers names the old ledger's peers that have yet to put their holds into the new one.

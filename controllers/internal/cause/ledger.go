@@ -36,6 +36,9 @@ func NotGranted(verdict ledger.Verdict, claim ledger.Claim, row *ledger.Row, lim
 		return New(v1alpha1.ReasonWaiting, "waiting a few seconds for the controller to catch up with other claims on the same mutex, after a lost connection")
 	case ledger.Paused:
 		return New(v1alpha1.ReasonPaused, "DBLock %s is paused, and this keeps its place: kubectl get dblock %[1]s -n %s shows why and until when", claim.Lock, claim.Namespace)
+	case ledger.Moved:
+		return New(v1alpha1.ReasonLockChanged, "another cluster has given one of its mutexes another key or database: make the same change here; "+
+			"any lock on that mutex says more in its condition Ready, and so does the table dblock.moves")
 	case ledger.BudgetFull:
 		return New(v1alpha1.ReasonLockBudgetFull, "dblock has too few left of its %d advisory locks, half of the server's lock table: "+
 			"wait for holders to finish, or raise max_locks_per_transaction", limits.Budget)
@@ -155,6 +158,16 @@ func LockChanged(lock *v1alpha1.DBLock, namespace string) *Cause {
 	}
 	return New(v1alpha1.ReasonLockChanged, "DBLock %s is getting other keys or another database, and this keeps its place: "+
 		"kubectl describe dblock %[1]s -n %s shows whom it waits for", lock.Name, lock.Namespace)
+}
+
+// Moved explains a lock that waits to follow another cluster's move. override is a command.
+func Moved(move ledger.Move, override string) *Cause {
+	if move.Destination == "" {
+		return New(v1alpha1.ReasonLockChanged, "cluster %s has given DBLock %s other keys, in place of one that this lock has, so it grants nothing: "+
+			"make the same change here; or, if the two may run together, run: %s", move.ClusterName, move.Lock, override)
+	}
+	return New(v1alpha1.ReasonLockChanged, "cluster %s has moved DBLock %s to database %s, so this lock grants nothing: "+
+		"point every cluster at one database; or, if the two may run together, run: %s", move.ClusterName, move.Lock, move.Destination, override)
 }
 
 // Failing explains an error that keeps coming back.

@@ -60,6 +60,11 @@ func TestDecisionsOnARequest(t *testing.T) {
 	failed := func(s *scene) { object.Annotate(s.request, v1alpha1.AnnotationFailed, "") }
 	uncached := func(s *scene) { s.uncached = []*corev1.Pod{sample.Pod("a", sample.Running)} }
 	done := func(s *scene) { object.Annotate(s.request, v1alpha1.AnnotationOutcome, "Succeeded") }
+	atWork := func(s *scene) {
+		s.request.Spec.Holder.LeaseSeconds = 30
+		object.Annotate(s.request, v1alpha1.AnnotationRunPrefix+"a", "30s")
+	}
+	releasing := func(s *scene) { object.Annotate(s.request, v1alpha1.AnnotationReleasing, "true") }
 	byRun := func(s *scene) { s.request.Labels = map[string]string{v1alpha1.LabelRun: "true"} }
 	replacesEarly := func(s *scene) { s.job.Spec.PodReplacementPolicy = new(batchv1.TerminatingOrFailed) }
 	table{
@@ -101,6 +106,8 @@ func TestDecisionsOnARequest(t *testing.T) {
 		"deleted as failed":                  {[]edit{held, acquired, deleted, failed}, "RELEASE()"},
 		"deleted once told to stop":          {[]edit{held, acquired, toldToStop, deleted}, "RELEASE()"},
 		"told to stop, but done":             {[]edit{held, acquired, toldToStop, done, deleted}, "RELEASE(succeeded)"},
+		"deleted under a run":                {[]edit{held, acquired, atWork, deleted}, "Acquired/Acquired NOTE()"},
+		"deleted by a run":                   {[]edit{held, acquired, atWork, releasing, failed, deleted}, "RELEASE()"},
 		"deleted and released":               {[]edit{acquired, deleted}, "unfinalize:r"},
 		"forced":                             {[]edit{forJob, running, held, acquired, forced}, "judge:backup a=ForceReleased delete:a Failed/ForceReleased"},
 

@@ -136,6 +136,8 @@ func (k *keeper) Apply(ctx context.Context, wanted source) *cause.Cause {
 		case same:
 			k.record(wanted)
 		default:
+			// A database that refuses this grants nothing either.
+			_ = k.member.Retire(ctx)
 			k.mu.Lock()
 			k.retired = append(k.retired, k.member)
 			k.mu.Unlock()

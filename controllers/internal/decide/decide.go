@@ -210,6 +210,8 @@ func retryAfter(op Op, reply Reply) time.Duration {
 		return Soon
 	case verdict == ledger.Rejoining:
 		return Soon
+	case verdict == ledger.Moved:
+		return Later
 	case verdict == ledger.Aside && reply.Row.Mark == ledger.MarkSuperseded:
 		// That is news, and the next pass tells it.
 		return Soon

@@ -51,23 +51,26 @@ func installedTwice(b *v1alpha1.Binding) string {
 	return "; another install of dblock, on database " + cause.Line(b.Next.Database) + ", serves this namespace too and grants nothing in it: remove one of the two"
 }
 
-// closedByMove says that another cluster has taken a lock away from this ledger, or returns nil. It
-// undoes this cluster's own move, which must have been called off.
-func (r *Reconciler) closedByMove(ctx context.Context, lock *v1alpha1.DBLock, step binding.Step, session *member.Member, moves []ledger.Move) (*cause.Cause, error) {
-	if len(moves) == 0 || step.Binding == nil || step.Binding.Ledger != session.LedgerID() || step.Wait != nil {
+// closedByMove says that another cluster has closed a lock or one of its keys, or returns nil. It opens what this cluster
+// has closed of them: since the lock is still here, that move was called off, or was a split.
+func (r *Reconciler) closedByMove(ctx context.Context, s snapshot, session *member.Member, moves []ledger.Move) (*cause.Cause, error) {
+	// A lock with any other trouble may be on its way too.
+	if len(moves) == 0 || s.binding == nil || s.ready != nil {
 		return nil, nil
 	}
-	own := func(move ledger.Move) bool { return move.Cluster == r.ClusterUID }
-	if slices.ContainsFunc(moves, own) {
-		if err := session.MoveBack(ctx, lock.Namespace, lock.Name, false); err != nil {
+	lock := s.lock
+	if slices.ContainsFunc(moves, func(move ledger.Move) bool { return move.Cluster == r.ClusterUID }) {
+		if err := session.MoveBack(ctx, lock.Namespace, lock.Name, terms.Keys(lock), false); err != nil {
 			return nil, err
 		}
 	}
-	if moves = slices.DeleteFunc(moves, own); len(moves) == 0 {
-		return nil, nil
+	for _, move := range moves {
+		// As in dblock.moved.
+		if move.Cluster != r.ClusterUID && (move.Destination != "" || move.Lock != lock.Namespace+"/"+lock.Name) {
+			return cause.Moved(move, binding.HowToOverride(lock, s.binding)), nil
+		}
 	}
-	return cause.New(v1alpha1.ReasonLockChanged, "cluster %s has moved it to database %s, so it grants nothing here: point every cluster at one database; "+
-		"or, if the two may run together, run: %s", moves[0].ClusterName, moves[0].Destination, binding.HowToOverride(lock, step.Binding)), nil
+	return nil, nil
 }
 
 // answerRebind is for a lock whose own change, if it had one, has taken effect. It opens the lock
@@ -78,7 +81,7 @@ func (r *Reconciler) answerRebind(ctx context.Context, lock *v1alpha1.DBLock) (t
 		return decide.Soon, nil
 	}
 	if state.Member != nil && terms.Changing(lock) && binding.Overridden(lock, lock.Status.Binding) {
-		if err := state.Member.MoveBack(ctx, lock.Namespace, lock.Name, true); err != nil {
+		if err := state.Member.MoveBack(ctx, lock.Namespace, lock.Name, terms.Keys(lock), true); err != nil {
 			return 0, err
 		}
 	}

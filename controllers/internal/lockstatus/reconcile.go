@@ -155,7 +155,7 @@ func (r *Reconciler) describe(ctx context.Context, lock *v1alpha1.DBLock, step b
 	if len(step.Holders) > 0 {
 		s.claims = &ledger.Description{Holders: step.Holders[:min(len(step.Holders), listed)], HolderCount: int32(len(step.Holders)), Pause: shownPause(lock)}
 	} else if member := state.Member; member != nil && !step.Leaving {
-		keys := terms.FixedKeys(lock)
+		keys := terms.Keys(lock)
 		if bad != nil && !bad.Is(v1alpha1.ReasonDraining) {
 			// A namespace may not see who holds keys that it may not use, and another fault can hide ScopeForbidden.
 			keys = nil
@@ -170,7 +170,7 @@ func (r *Reconciler) describe(ctx context.Context, lock *v1alpha1.DBLock, step b
 		} else if err != nil {
 			return s, err
 		}
-		moved, err := r.closedByMove(ctx, lock, step, member, claims.Moves)
+		moved, err := r.closedByMove(ctx, s, member, claims.Moves)
 		if err != nil {
 			return s, err
 		}

@@ -94,7 +94,7 @@ var DBLockIndexes = map[Index]func(*v1alpha1.DBLock) []string{
 	},
 	ByKey: func(l *v1alpha1.DBLock) (keys []string) {
 		if !l.IsRequest() {
-			for _, key := range terms.FixedKeys(l) {
+			for _, key := range terms.Keys(l) {
 				keys = append(keys, key.String())
 			}
 		}

@@ -1,8 +1,6 @@
 package terms
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"slices"
 	"strings"
 	"time"
@@ -14,6 +12,7 @@ import (
 	"dblock.dev/dblock/internal/ledger"
 	"dblock.dev/dblock/internal/sliceutil"
 	"dblock.dev/dblock/internal/timing"
+	"dblock.dev/dblock/pglock"
 )
 
 // A lock grants only while its status.binding has the keys that its spec gives, and the
@@ -63,7 +62,7 @@ func AsBound(lock *v1alpha1.DBLock, b *v1alpha1.Binding) *v1alpha1.DBLock {
 	return old
 }
 
-// AnyID stands for every id, where the keys of two locks are compared.
+// AnyID stands for every id, where the keys of two locks are compared. It must not change.
 const AnyID = "1234567891"
 
 // Mutexes returns those that a lock has for an id, but for any that can't be filled in with it.
@@ -79,12 +78,11 @@ func Mutexes(lock *v1alpha1.DBLock, id string) (all []ledger.Mutex) {
 	return all
 }
 
-// keyDigest is stored in claims, so it must not change.
-func keyDigest(lock *v1alpha1.DBLock) string {
-	keys := sliceutil.Map(Mutexes(lock, AnyID), func(m ledger.Mutex) string { return m.Key.String() })
-	slices.Sort(keys)
-	sum := sha256.Sum256([]byte(strings.Join(slices.Compact(keys), " ")))
-	return hex.EncodeToString(sum[:8])
+// Keys returns a lock's keys for [AnyID]. Claims store them, so their order must not change.
+func Keys(lock *v1alpha1.DBLock) []pglock.Key {
+	keys := sliceutil.Map(Mutexes(lock, AnyID), func(m ledger.Mutex) pglock.Key { return m.Key })
+	slices.SortFunc(keys, func(a, b pglock.Key) int { return strings.Compare(a.String(), b.String()) })
+	return slices.Compact(keys)
 }
 
 // Rebound reports a change from one binding to another that claims or other controllers act on. Either may be nil.

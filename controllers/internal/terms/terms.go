@@ -145,7 +145,7 @@ func fill(who Applicant, lock *v1alpha1.DBLock, allowed Tenancy) (Terms, *cause.
 	}
 	t.Claim.Mutexes, badMutex = resolveMutexes(lock, t.Claim.ID)
 	if !lock.IsRequest() {
-		t.Claim.KeyDigest = keyDigest(lock)
+		t.Claim.LockKeys = Keys(lock)
 	}
 	t.Claim.MySQL = namedLocks(lock, t.Claim.ID)
 	return t, cmp.Or(badTimeout, badPriority, badMutex, checkNamed(t.Claim.MySQL), allowed.check(t.Claim, t.Database), Draining(lock))

@@ -66,6 +66,8 @@ func withoutReplacements(gated, running proof.Pods) proof.Pods {
 		maker := makerOf(old)
 		sibling := func(p proof.Pod) bool { return !p.Joined && !old.Joined || maker != "" && makerOf(p) == maker }
 		index, indexed := old.Annotations[batchv1.JobCompletionIndexAnnotation]
+		// Its Job was deleted and applied again, and the garbage collector may have yet to get to it.
+		gated = gated.Where(func(p proof.Pod) bool { return !madeByANamesake(p, old) })
 		switch {
 		case indexed:
 			gated = gated.Where(func(p proof.Pod) bool {
@@ -86,4 +88,9 @@ func makerOf(p proof.Pod) string {
 		return string(owner.UID)
 	}
 	return object.JobUIDOf(p.Pod)
+}
+
+func madeByANamesake(p, old proof.Pod) bool {
+	a, b := metav1.GetControllerOfNoCopy(p), metav1.GetControllerOfNoCopy(old)
+	return a != nil && b != nil && a.Kind == b.Kind && a.Name == b.Name && a.UID != b.UID
 }

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -68,7 +70,14 @@ func (q request) acquired() bool {
 // over reports whether the request has nothing more to be told. Deleting one
 // ends an External holder's turn, but not that of a Job or Pod, which may still run.
 func (q request) over() bool {
-	return q.dblock == nil || q.dblock.Status.Phase.Final() || object.Deleting(q.dblock) && (q.holder.external() || !q.acquired())
+	return q.dblock == nil || q.dblock.Status.Phase.Final() || object.Deleting(q.dblock) && (q.holder.external() && !q.awaitsRun() || !q.acquired())
+}
+
+// awaitsRun reports that kubectl dblock run is at work under the request. It stops its command if someone else deletes that.
+func (q request) awaitsRun() bool {
+	_, releasing := q.dblock.Annotations[v1alpha1.AnnotationReleasing]
+	isRun := func(key string) bool { return strings.HasPrefix(key, v1alpha1.AnnotationRunPrefix) }
+	return q.holder.LeaseSeconds > 0 && !releasing && slices.ContainsFunc(slices.Collect(maps.Keys(q.dblock.Annotations)), isRun)
 }
 
 func (q request) once() bool { return q.stamp != nil && q.stamp.Claim.Once != nil }
@@ -282,6 +291,8 @@ func (q request) factsWhileOpen(row *ledger.Row) Facts {
 	case q.toldToStop() != nil:
 		f.Note = fmt.Sprintf("it has been told to stop, and is waited for: kubectl dblock run releases by itself; "+
 			"stop any other holder, and only then run kubectl dblock release %s -n %s --failed", q.ref.Name, q.ref.Namespace)
+	case q.holder.external() && deleting:
+		f.Note = "its request is deleted, and is released once kubectl dblock run has stopped its command, or its lease has run out"
 	case q.holder.external():
 	case len(f.Running) > 0:
 		if deleting {

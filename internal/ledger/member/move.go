@@ -8,14 +8,26 @@ import (
 	"dblock.dev/dblock/pglock"
 )
 
-// MoveOut closes a lock for every member, as a pause would, because this cluster has taken it to another database.
-func (m *Member) MoveOut(ctx context.Context, namespace, lock, destination string) error {
-	return m.worker.Query(ctx, nil, "select dblock.move_out($1, $2, $3)", m.session.Member(), namespace+"/"+lock, destination)
+// MoveOut closes keys that one of this cluster's locks has left, to other clusters' locks. With
+// a destination, the lock has gone to that database, and it is closed too, whatever its keys.
+func (m *Member) MoveOut(ctx context.Context, namespace, lock string, keys []pglock.Key, destination string) error {
+	name, closed := namespace+"/"+lock, sliceutil.Map(keys, pglock.Key.String)
+	if destination != "" {
+		closed = append(closed, name)
+	}
+	return m.worker.Query(ctx, nil, "select dblock.move_out($1, $2, $3, $4)", m.session.Member(), name, closed, destination)
 }
 
-// MoveBack undoes this cluster's [Member.MoveOut], or that of all clusters. The lock is open once none is left.
-func (m *Member) MoveBack(ctx context.Context, namespace, lock string, allClusters bool) error {
-	return m.worker.Query(ctx, nil, "select dblock.move_back($1, $2, $3)", m.session.Member(), namespace+"/"+lock, allClusters)
+// MoveBack opens a lock and its keys, as far as this cluster has closed them, or any has.
+func (m *Member) MoveBack(ctx context.Context, namespace, lock string, keys []pglock.Key, allClusters bool) error {
+	name := namespace + "/" + lock
+	opened := append(sliceutil.Map(keys, pglock.Key.String), name)
+	return m.worker.Query(ctx, nil, "select dblock.move_back($1, $2, $3, $4)", m.session.Member(), name, opened, allClusters)
+}
+
+// Retire says that the member's cluster has gone to another ledger, although the session stays for its holds.
+func (m *Member) Retire(ctx context.Context) error {
+	return m.worker.Query(ctx, nil, "select dblock.retire($1)", m.session.Member())
 }
 
 // Holders returns all members' holds that came through a lock or have one of keys, oldest first.

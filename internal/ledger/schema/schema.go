@@ -60,6 +60,7 @@ var constants = strings.NewReplacer(
 	"{{most_bridges}}", strconv.Itoa(MaxBridges),
 	"{{take_over_wait}}", Milliseconds(timing.TakeOverWait),
 	"{{recovery}}", Milliseconds(timing.Recovery),
+	"{{conflict_wait}}", Milliseconds(timing.ConflictWait),
 	"{{rejoin}}", Milliseconds(timing.Rejoin),
 	"{{lock_wait}}", Milliseconds(timing.LockWait),
 	"{{presence_wait}}", Milliseconds(timing.PresenceWait),

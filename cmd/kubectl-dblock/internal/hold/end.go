@@ -21,27 +21,22 @@ import (
 	"dblock.dev/dblock/internal/ledger"
 )
 
-// Deleting a request frees its lock at once, and runs on any machine may be at work under it.
-// So a run first adds an annotation that gives its lease, and a release first sets annotationReleasing.
-// Each reads the request back, so the later of the two sees the other. The controller reads neither.
-const (
-	annotationRunPrefix = "dblock.dev/run-"
-	annotationReleasing = "dblock.dev/releasing"
-)
+// Runs on any machine may be at work under a request. So a run first adds an annotation that gives its lease,
+// and a release first sets AnnotationReleasing. Each reads the request back, so the later of the two sees the other.
 
 // goneWithin is how long to wait for a deleted request to go, so that a script's next command finds the lock free.
 const goneWithin = 3 * time.Second
 
-func newRunAnnotation() string { return annotationRunPrefix + rand.String(10) }
+func newRunAnnotation() string { return v1alpha1.AnnotationRunPrefix + rand.String(10) }
 
 func releasing(request *v1alpha1.DBLock) bool {
-	return metav1.HasAnnotation(request.ObjectMeta, annotationReleasing)
+	return metav1.HasAnnotation(request.ObjectMeta, v1alpha1.AnnotationReleasing)
 }
 
 // longestRunLease returns zero if no run is at work under a request.
 func longestRunLease(request *v1alpha1.DBLock) (longest time.Duration) {
 	for key, value := range request.Annotations {
-		if strings.HasPrefix(key, annotationRunPrefix) && request.Status.Phase == v1alpha1.PhaseAcquired {
+		if strings.HasPrefix(key, v1alpha1.AnnotationRunPrefix) && request.Status.Phase == v1alpha1.PhaseAcquired {
 			duration, _ := time.ParseDuration(value)
 			longest = max(longest, duration)
 		}
@@ -111,7 +106,7 @@ type release struct {
 
 // do stops the runs under the request, says whether the work succeeded, and deletes the request.
 func (r *release) do(ctx context.Context) error {
-	marks, judge := map[string]*string{annotationReleasing: new("true")}, lost
+	marks, judge := map[string]*string{v1alpha1.AnnotationReleasing: new("true")}, lost
 	if r.run != "" {
 		marks[r.run], judge = nil, lostByRun
 	}
@@ -199,6 +194,8 @@ func (r *release) delete(ctx context.Context, outcome ledger.Outcome) error {
 func (l *lease) giveUp(ctx context.Context, progress io.Writer, outcome ledger.Outcome) error {
 	l.stop()
 	r := release{cluster: l.cluster, progress: progress, request: &v1alpha1.DBLock{ObjectMeta: l.request}}
+	// It may just have been granted. If this fails, the controller waits for its lease.
+	_, _ = annotate(ctx, l.cluster, r.request, map[string]*string{v1alpha1.AnnotationReleasing: new("true")})
 	return r.delete(ctx, outcome)
 }
 

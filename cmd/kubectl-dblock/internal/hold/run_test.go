@@ -288,7 +288,7 @@ func TestARenewalDoesNotCountOnceAReleaseHasBegun(t *testing.T) {
 	_, err := l.renew(t.Context())
 	must(t, err)
 	renewed := l.at(0)
-	f.change(func(request *v1alpha1.DBLock) { request.Annotations[annotationReleasing] = "true" })
+	f.change(func(request *v1alpha1.DBLock) { request.Annotations[v1alpha1.AnnotationReleasing] = "true" })
 	_, err = l.renew(t.Context())
 	if must(t, err); renewed == 0 || l.at(0) != renewed {
 		t.Errorf("the lease began at 0, then at %s, and then at %s", renewed, l.at(0))

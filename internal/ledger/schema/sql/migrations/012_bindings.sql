@@ -1,13 +1,15 @@
--- Locks, as NAMESPACE/NAME, that a cluster has moved to another database. See routines/58_move.sql.
+-- What a cluster's lock has left for other keys or another database. See routines/58_move.sql.
 create table if not exists dblock.moves (
-    lock text not null,
+    -- An advisory key, or for a lock that has left the database also its NAMESPACE/NAME.
+    key text collate "C" not null,
     cluster text not null,
+    lock text not null,
     cluster_name text not null,
-    -- The new database's address, for people.
+    -- The new database's address. It is empty if only the keys have changed.
     destination text not null,
-    primary key (lock, cluster)
+    primary key (key, cluster, lock)
 );
 
 -- For dblock.rekeyed.
-create index if not exists claims_keys on dblock.claims (lock, (claim ->> 'keyDigest')) where state in ('held', 'revoked');
+create index if not exists claims_keys on dblock.claims (lock, (claim ->> 'lockKeys')) where state in ('held', 'revoked');
 drop index if exists dblock.claims_entity;

@@ -89,10 +89,10 @@ create or replace function dblock.rekeyed(asked jsonb) returns boolean
 language plpgsql stable as $$
 declare
     its_lock text := (asked ->> 'namespace') || '/' || (asked ->> 'lock');
-    digest text := asked ->> 'keyDigest';
+    keys text := asked ->> 'lockKeys';
 begin
-    return exists (select from dblock.claims where lock = its_lock and state in ('held', 'revoked') and claim ->> 'keyDigest' < digest)
-        or exists (select from dblock.claims where lock = its_lock and state in ('held', 'revoked') and claim ->> 'keyDigest' > digest);
+    return exists (select from dblock.claims where lock = its_lock and state in ('held', 'revoked') and claim ->> 'lockKeys' < keys)
+        or exists (select from dblock.claims where lock = its_lock and state in ('held', 'revoked') and claim ->> 'lockKeys' > keys);
 end $$;
 
 -- The first waiters of one key that may be able to run. It leaves out those that wait

@@ -77,7 +77,7 @@ begin
     c := dblock.enqueue(me, asked);
     if c.state <> 'waiting' then
         raise 'the claim was granted already';
-    elsif dblock.closed(its_lock) then
+    elsif exists (select from dblock.pauses where lock = its_lock) then
         perform dblock.park(array[c.seq], asked);
     end if;
     return c.seq;
@@ -104,6 +104,8 @@ begin
         return 'Done';
     elsif waiter.paused then
         return 'Paused';
+    elsif dblock.moved(claim_seq, asked) then
+        return 'Moved';
     end if;
     if not dblock.may_run(claim_seq, present) or dblock.rekeyed(asked) then
         return 'Waiting';

@@ -46,7 +46,7 @@ declare
     seqs bigint[];
 begin
     with returned as (
-        update dblock.claims set aside = false, aside_with_lock = false, paused = dblock.closed(its_lock)
+        update dblock.claims set aside = false, aside_with_lock = false, paused = exists (select from dblock.pauses where lock = its_lock)
         where member = me and lock = its_lock and aside_with_lock
         returning seq, paused)
     select array_agg(seq) filter (where not paused) into seqs from returned;

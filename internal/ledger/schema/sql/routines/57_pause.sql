@@ -20,40 +20,13 @@ language sql stable as $$
         jsonb_build_object('namespace', split_part(its_lock, '/', 1), 'lock', split_part(its_lock, '/', 2)))
 $$;
 
--- Nobody new starts through the lock: it is paused, or has moved to another database.
-create or replace function dblock.closed(its_lock text) returns boolean
-language plpgsql as $$
-begin
-    return exists (select from dblock.pauses where lock = its_lock) or exists (select from dblock.moves where lock = its_lock);
-end $$;
-
-create or replace function dblock.park_lock(its_lock text) returns void
-language plpgsql as $$
-declare
-    seqs bigint[] := array(select seq from dblock.claims where lock = its_lock and state = 'waiting' and not aside and not paused order by rank, seq);
-begin
-    perform dblock.park(seqs, dblock.sample(its_lock, seqs));
-    perform dblock.rouse(dblock.sample(its_lock, seqs), seqs);
-end $$;
-
--- Returns a lock's waiters to the queue, unless it is still closed.
-create or replace function dblock.unpark_lock(its_lock text) returns void
-language plpgsql as $$
-declare
-    seqs bigint[] := array(
-        select seq from dblock.claims where lock = its_lock and state = 'waiting' and paused and not dblock.closed(its_lock) order by rank, seq);
-begin
-    update dblock.claims set paused = false where seq = any (seqs);
-    perform dblock.requeue(seqs, dblock.sample(its_lock, seqs));
-    perform dblock.rouse(dblock.sample(its_lock, seqs), seqs);
-end $$;
-
 -- Lets nobody new start through a lock, for so long or, given null, until it is resumed.
 -- Pausing it again replaces the reason and the end.
 create or replace function dblock.pause(namespace text, name text, reason text, lasts interval default null) returns void
 language plpgsql as $$
 declare
     its_lock text := namespace || '/' || name;
+    seqs bigint[];
 begin
     lock table dblock.turnstile in exclusive mode;
     -- A pause outlasts its DBLock, so nothing else bounds their number.
@@ -62,7 +35,9 @@ begin
     end if;
     insert into dblock.pauses values (its_lock, pause.reason, clock_timestamp(), clock_timestamp() + lasts)
     on conflict (lock) do update set reason = excluded.reason, until = excluded.until;
-    perform dblock.park_lock(its_lock);
+    seqs := array(select seq from dblock.claims where lock = its_lock and state = 'waiting' and not aside and not paused order by rank, seq);
+    perform dblock.park(seqs, dblock.sample(its_lock, seqs));
+    perform dblock.rouse(dblock.sample(its_lock, seqs), seqs);
 end $$;
 
 -- Puts back a pause that a cluster shows, unless the ledger knows of its end or of a later one. Returns whether it did.
@@ -90,6 +65,7 @@ create or replace function dblock.resume(namespace text, name text) returns bool
 language plpgsql as $$
 declare
     its_lock text := namespace || '/' || name;
+    seqs bigint[];
 begin
     lock table dblock.turnstile in exclusive mode;
     delete from dblock.pauses where lock = its_lock;
@@ -99,6 +75,9 @@ begin
     insert into dblock.resumptions values (its_lock, clock_timestamp()) on conflict (lock) do update set at = excluded.at;
     delete from dblock.resumptions where lock in (
         select lock from dblock.resumptions where starts_with(lock, namespace || '/') order by at desc offset 1000);
-    perform dblock.unpark_lock(its_lock);
+    seqs := array(select seq from dblock.claims where lock = its_lock and state = 'waiting' and paused order by rank, seq);
+    update dblock.claims set paused = false where seq = any (seqs);
+    perform dblock.requeue(seqs, dblock.sample(its_lock, seqs));
+    perform dblock.rouse(dblock.sample(its_lock, seqs), seqs);
     return true;
 end $$;

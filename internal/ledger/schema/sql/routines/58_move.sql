@@ -1,28 +1,58 @@
--- Moving a lock to another database. The first cluster to move it closes it here, as a pause
--- would, so that a cluster which lags behind grants nothing beside the new database's holders.
+-- A cluster that gives a lock other keys or another database closes what that leaves behind. A cluster
+-- that lags then grants nothing on it, beside holders that this ledger could not keep it apart from.
 
--- A cluster that seems alone closes it too: one that is idle or drained has no member.
-create or replace function dblock.move_out(me int, its_lock text, its_destination text) returns void
+-- A cluster that seems alone closes them too: one that is idle or drained has no member.
+create or replace function dblock.move_out(me int, its_lock text, keys text[], its_destination text) returns void
 language plpgsql as $$
 begin
     perform dblock.enter(me);
     insert into dblock.moves
-    select its_lock, m.cluster, m.cluster_name, its_destination from dblock.members m where m.id = me
-    on conflict (lock, cluster) do update set destination = excluded.destination where moves.destination <> excluded.destination;
+    select distinct k, m.cluster, its_lock, m.cluster_name, its_destination from dblock.members m, unnest(keys) k where m.id = me
+    on conflict (key, cluster, lock) do update set destination = excluded.destination where moves.destination <> excluded.destination;
     if found then
-        perform dblock.park_lock(its_lock);
+        perform dblock.tell_of_move(its_lock, keys);
     end if;
 end $$;
 
--- Undoes the move of the member's own cluster, or those of all clusters.
-create or replace function dblock.move_back(me int, its_lock text, all_clusters boolean) returns void
+-- Opens what the member's own cluster has closed, or what any has.
+create or replace function dblock.move_back(me int, its_lock text, keys text[], all_clusters boolean) returns void
 language plpgsql as $$
 begin
     perform dblock.enter(me);
-    delete from dblock.moves where lock = its_lock and (all_clusters or cluster = (select cluster from dblock.members where id = me));
+    delete from dblock.moves where key = any (keys) and (all_clusters or cluster = (select cluster from dblock.members where id = me));
     if found then
-        perform dblock.unpark_lock(its_lock);
+        perform dblock.tell_of_move(its_lock, keys);
     end if;
+end $$;
+
+create or replace function dblock.tell_of_move(its_lock text, keys text[]) returns void
+language plpgsql as $$
+begin
+    perform dblock.tell(dblock.sample(its_lock, '{}') || jsonb_build_object('mutexes',
+        (select jsonb_agg(jsonb_build_object('key', k)) from unnest(keys) k where k <> its_lock)), '{}', false);
+end $$;
+
+-- Another cluster has closed the claim's lock, or one of its keys. A lock's own
+-- old keys stay open to it, since dblock.rekeyed keeps its two versions apart.
+create or replace function dblock.moved(claim_seq bigint, asked jsonb) returns boolean
+language plpgsql stable as $$
+begin
+    if not exists (select from dblock.moves) then
+        return false;
+    end if;
+    return exists (
+        select from dblock.claims c join dblock.members own on own.id = c.member, dblock.moves m
+        where c.seq = claim_seq and m.cluster <> own.cluster and (m.destination <> '' or m.lock <> c.lock)
+            and m.key = any (c.lock || array(
+                select jsonb_array_elements_text(coalesce(asked -> 'lockKeys', jsonb_path_query_array(asked, '$.mutexes[*].key'))))));
+end $$;
+
+-- Says that the member's Secret leads elsewhere now, so that it no longer counts as having arrived here.
+create or replace function dblock.retire(me int) returns void
+language plpgsql as $$
+begin
+    perform dblock.enter(me);
+    update dblock.members set settled = false where id = me;
 end $$;
 
 -- The holders that came through a lock or have one of keys. with_id adds all that have

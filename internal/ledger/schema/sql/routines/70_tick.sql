@@ -35,7 +35,7 @@ begin
     where c.seq = any (array(
             select seq from dblock.wants where held and key = any (array(
                 select key from dblock.wants where seq = any (array(
-                    select seq from dblock.claims where reasserted_at < clock_timestamp() - interval '3 seconds'))))))
+                    select seq from dblock.claims where reasserted_at < clock_timestamp() - interval '{{conflict_wait}}'))))))
         and case when c.state = 'held' and c.mark is null then dblock.in_conflict(c, true) else false end;
 end $$;
 
