@@ -93,20 +93,26 @@ func TestRenewKeepsALeaseUntilItHasRunOut(t *testing.T) {
 }
 
 func TestRunWithinRunGoesAheadUnderThatVeryHoldOnly(t *testing.T) {
-	e := setup(t)
-	e.create(lockOn(orders, v1alpha1.Mutex{Name: "shop-{id}"}), newLock("other"))
-	e.startPlugin("run", orders, "--id", "eu", "--", "sh", "-ec", `
+	t.Parallel()
+	const preamble = `
 		run() { "$PLUGIN" -n "$NAMESPACE" run "$@"; }
 		hold='echo $DBLOCK_REQUEST/$DBLOCK_TOKEN'
 		outer=$(sh -c "$hold")
-		test "$(run orders --id eu -- sh -c "$hold")" = "$outer"
-		test "$(run other -- "$PLUGIN" -n "$NAMESPACE" run orders --id eu -- sh -c "$hold")" = "$outer"
-		another=$(run orders --id us -- sh -c "$hold")
-		test "$another" != "$outer"
-		DBLOCK_HOLDS= DBLOCK_TOKEN=1 run orders --id eu --no-wait -- true || echo "an earlier one of that name: $?"
-		run orders --id eu -- sh -c 'exit 3' || echo "its own code: $?"
-	`).wantExit(0, "an earlier one of that name: 75", "its own code: 3")
-	e.awaitLedger(e.db)
+	`
+	for name, script := range map[string]string{
+		"TheSameLockAndID":    `test "$(run orders --id eu -- sh -c "$hold")" = "$outer"`,
+		"ThroughAnotherLock":  `test "$(run other -- "$PLUGIN" -n "$NAMESPACE" run orders --id eu -- sh -c "$hold")" = "$outer"`,
+		"AnotherID":           `another=$(run orders --id us -- sh -c "$hold"); test "$another" != "$outer"`,
+		"AnEarlierOfThatName": `code=0; DBLOCK_HOLDS= DBLOCK_TOKEN=1 run orders --id eu --no-wait -- true || code=$?; test $code = 75`,
+		"ItsOwnExitCode":      `code=0; run orders --id eu -- sh -c 'exit 3' || code=$?; test $code = 3`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := setup(t)
+			e.create(lockOn(orders, v1alpha1.Mutex{Name: "shop-{id}"}), newLock("other"))
+			e.startPlugin("run", orders, "--id", "eu", "--", "sh", "-ec", preamble+script).wantExit(0)
+			e.awaitLedger(e.db)
+		})
+	}
 }
 
 func TestRunWithinAnAcquiredRequestIsStoppedWithIt(t *testing.T) {

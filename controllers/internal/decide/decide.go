@@ -134,7 +134,7 @@ func Gripping(o Opening, reply Reply) (Grip, ledger.Claim) {
 	waits := o.Call.Op == Acquire && (reply.Verdict == ledger.SQLClient || reply.Verdict == "")
 	// Its work may run on a hold that its ledger doesn't show just now.
 	runs := c.Stamp != nil || c.outage != nil && c.Pods.Any(proof.Pod.MayRun) && !c.Wants ||
-		slices.ContainsFunc(c.Strays, func(s Standing) bool { return s.Row.Granted() && c.uses(s.Row) })
+		slices.ContainsFunc(c.Strays, c.uses)
 	if waits || row.Blocks() || runs && !row.Granted() {
 		return KeepOn, ledger.Claim{}
 	}

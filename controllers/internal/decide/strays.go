@@ -10,7 +10,7 @@ import (
 // tendStrays drops the claim's rows in ledgers that it has left.
 func (c claim) tendStrays() (effects effect.List) {
 	for i, stray := range c.Strays {
-		if stray.Row.Granted() && c.uses(stray.Row) {
+		if c.uses(stray) {
 			continue
 		}
 		for _, gate := range c.gatesOf(stray.Row) {
@@ -30,30 +30,29 @@ func (c claim) strayOutcome(stray Standing) ledger.Outcome {
 	return c.outcome(nil)
 }
 
-// uses reports whether work may be running under a hold in a ledger that the claim has left, or is to go on under it.
-func (c claim) uses(stray *ledger.Row) bool {
-	// A release would record its token as ended, and the Secret may yet be pointed back.
-	goesOn := stray == c.idleStray() || c.row.Blocks() && c.row.Token == stray.Token
-	return c.Open || goesOn || c.Missing != "" && stray.State == ledger.StateHeld || c.Pods.Any(func(p proof.Pod) bool {
-		return p.MayRun() && p.In(stray) || !c.Recorded && !c.Wants && !p.Stopped()
+// uses reports whether work may be running under a hold in a ledger that the claim has left, or is to go on
+// under its token. A release would record that as ended, and the Secret may yet be pointed back.
+func (c claim) uses(stray Standing) bool {
+	row := stray.Row
+	if !row.Granted() {
+		return false
+	}
+	goesOn := c.idleUnder(stray) || c.row.Blocks() && c.row.Token == row.Token
+	return c.Open || goesOn || c.Missing != "" && row.State == ledger.StateHeld || c.Pods.Any(func(p proof.Pod) bool {
+		return p.MayRun() && (p.In(row) || p.Stamp != nil && p.Stamp.Token == row.Token) || !c.Recorded && !c.Wants && !p.Stopped()
 	})
 }
 
-// idleStray returns the hold of a Job or a run that was between its pods when its Secret
-// was repointed, or nil. No pod would show it to the new ledger.
-func (c claim) idleStray() *ledger.Row {
-	for _, stray := range c.Strays {
-		held := stray.Retired && stray.Row.State == ledger.StateHeld && stray.Row.Mark == "" && stray.Database == c.Standing.Database
-		if !held || c.row.Granted() || c.OneTurn || c.Missing != "" {
-			continue
-		}
-		f := c.Work.Facts(stray.Row, stray.Row.Claim)
-		resumes := f.Enters && f.Pods.Any(func(p proof.Pod) bool { return p.Stamp != nil })
-		if len(f.Running) == 0 && (f.Patience > 0 || f.Pending || resumes) {
-			return stray.Row
-		}
+// idleUnder reports the hold of a Job or a run that was between its pods when its Secret
+// was repointed. No pod would show it to the new ledger.
+func (c claim) idleUnder(stray Standing) bool {
+	held := stray.Retired && stray.Row.State == ledger.StateHeld && stray.Row.Mark == "" && stray.Database == c.Standing.Database
+	if !held || c.row.Granted() || c.OneTurn || c.Missing != "" {
+		return false
 	}
-	return nil
+	f := c.Work.Facts(stray.Row, stray.Row.Claim)
+	resumes := f.Enters && f.Pods.Any(func(p proof.Pod) bool { return p.Stamp != nil })
+	return len(f.Running) == 0 && (f.Patience > 0 || f.Pending || resumes)
 }
 
 // gatesOf returns the objects that a write in flight could still let in under a row.
