@@ -105,7 +105,8 @@ func (p *process) bindsNow(key types.NamespacedName) bool {
 	}
 	bound := cached.Status.Binding
 	changes := slices.ContainsFunc(p.e.locks, func(l *lock) bool { return l.name == key.Name && (l.rekeyed || l.relocated) })
-	return changes || bound == nil || bound.Next != nil || p.Name != p.site.Name || terms.Changing(cached)
+	// A status is also what connects a Secret's database that has no claims, and a recovery waits for that.
+	return changes || cached.Spec.Database != nil || bound == nil || bound.Next != nil || p.Name != p.site.Name || terms.Changing(cached)
 }
 
 func (p *process) crash() {
