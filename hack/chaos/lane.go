@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/hack/chaos/history"
 )
 
@@ -69,6 +71,8 @@ func (a *attempt) play(ctx context.Context, script script) error {
 	err := script(ctx, a)
 	s, _ := a.cluster.observer.look(a.claim.Name)
 	a.claim.Queued, a.claim.Told = s.queued, s.told
+	// Each replica reaches the database at an address of its own. To a new leader, a server that has restarted since is another database.
+	a.claim.Moved = slices.Contains(s.told, v1alpha1.ReasonLockChanged)
 	if s.started || a.ran {
 		a.grants.Add(1)
 	}

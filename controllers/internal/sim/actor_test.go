@@ -125,7 +125,7 @@ func (a *actor) tell(reason, how string) {
 		a.logf("is told %s, in %s", reason, how)
 		a.Told = append(a.Told, reason)
 	}
-	a.Moved = a.Moved || reason == v1alpha1.ReasonLockChanged
+	a.Moved = a.Moved || reason == v1alpha1.ReasonLockChanged && (a.lock.rekeyed || a.lock.relocated)
 	// A pod that joins a request is told to wait for that, whether or not it is in the queue.
 	if reason == v1alpha1.ReasonWaiting && !strings.Contains(how, "for request") && a.Queued.IsZero() && !a.unplaced && len(a.Runs) == 0 {
 		a.Queued = time.Now()

@@ -71,6 +71,9 @@ func (s *site) exemptNewHolders() {
 			since = session.To.Add(-margin)
 		}
 	}
+	if s.process.session != nil && time.Since(s.process.sessionSpan().From) > margin {
+		since = time.Now().Add(-margin)
+	}
 	// A pod that has just been let in has yet to start.
 	s.e.After(margin, s.Name+" has new holders", func() {
 		for _, a := range s.e.actors {
