@@ -50,6 +50,10 @@ func (e *episode) rollOut(name, text string, locks []*lock, apart time.Duration,
 	}
 	first := e.Rand.IntN(len(e.sites))
 	e.After(lead, "a change begins: "+text, func() { e.fault(fmt.Sprintf("%s, %s apart", text, apart), name, apart+settles) })
+	if lag := 5 * time.Second; apart > lag {
+		// This one would be at work when the first cluster's change takes effect.
+		e.After(lead+lag, "a claim comes to the cluster that lags: "+text, func() { bring(e.sites[1-first], 6*time.Second) })
+	}
 	for i, s := range []*site{e.sites[first], e.sites[1-first]} {
 		e.After(lead+time.Duration(i)*apart, s.Name+" is changed: "+text, func() {
 			e.Logf("FAULT: in %s, %s", s.Name, text)
