@@ -155,10 +155,42 @@ func TestLocksThatShareAMutexWaitInTheClusterThatARenameHasYetToReach(t *testing
 	run := east.awaitStart("job/first")
 	west.create(newJob("next", "backup", withID("a")))
 	west.wantChangeToWaitFor("backup", "cluster east has given DBLock", "next")
+	// Nor may it leave the old key for another than the one that east took.
+	west.patch(newLock("backup"), `{"spec": {"mutexes": [{"name": "elsewhere-{id}"}]}}`)
+	west.wantChangeToWaitFor("backup", "cluster east has given DBLock", "next")
 	renameIn(west)
 	west.awaitCounts("backup", 1, 1)
 	east.exit(run, 0)
 	west.awaitStart("job/next")
+}
+
+func TestALockWithAnIDWaitsForAHolderWhoseLockSpellsItsKeyOut(t *testing.T) {
+	e := setup(t)
+	e.create(newLock("tenant", "tenant-{id}"), newLock("vip", "tenant-7"), newJob("first", "vip"))
+	run := e.awaitStart("job/first")
+	e.enqueue(newJob("next", "tenant", withID("7")))
+	e.awaitBound("tenant")
+	e.patch(newLock("tenant"), `{"spec": {"mutexes": [{"name": "customer-{id}"}]}}`)
+	e.patch(newLock("vip"), `{"spec": {"mutexes": [{"name": "customer-7"}]}}`)
+	e.wantChangeToWaitFor("tenant", "job/first", "next")
+	e.handOver(run, 0)
+}
+
+func TestTwoClustersCanBothSplitAMutexAmongItsLocks(t *testing.T) {
+	east, west := setupTwo(t)
+	for _, e := range []*env{east, west} {
+		e.create(newLock("migrate", "schema"), newLock("backup", "schema"))
+		e.awaitBound("migrate", "backup")
+	}
+	for _, e := range []*env{east, west} {
+		for _, lock := range []string{"migrate", "backup"} {
+			e.patch(newLock(lock), `{"spec": {"mutexes": [{"name": "`+lock+`"}]}}`)
+		}
+		for _, lock := range []string{"migrate", "backup"} {
+			e.create(newJob(lock, lock))
+			e.exit(e.awaitStart("job/"+lock), 0)
+		}
+	}
 }
 
 func TestASplitOrTheRenameOfOneLockHoldsNoOtherClusterUp(t *testing.T) {

@@ -287,9 +287,12 @@ func TestAClusterThatSkipsAMoveWaitsForTheOneThatMadeIt(t *testing.T) {
 	west.exit(run, 0)
 	next := east.awaitStart("job/next")
 
+	// East is on the third database too, but not for this lock.
 	third := east.tenantDatabase()
+	east.requestThrough("unrelated", keys{"uri": third.URL()})
+	east.awaitPhase("unrelated", v1alpha1.PhaseAcquired)
 	west.repoint("credentials", third.URL())
-	west.awaitSQL(third, "SELECT to_regclass('dblock.locks') IS NOT NULL")
+	west.awaitStatus(orders, "an announcement", func(s v1alpha1.DBLockStatus) bool { return s.Binding.Next != nil })
 	west.create(newJob("last", orders))
 	west.wantChangeToWaitFor(orders, "cluster east has moved DBLock", "last")
 	east.repoint("credentials", third.URL())
@@ -327,4 +330,15 @@ func TestAHoldThatEndedElsewhereStopsNobodyWhenItsSecretIsPointedBack(t *testing
 	e.awaitQueue(orders, "job/next")
 	e.wantRunning(next)
 	e.awaitHolding(next, v1alpha1.ReasonReasserted)
+}
+
+func TestAHolderOnTheOldLedgerCanBeForceReleased(t *testing.T) {
+	east, west := setupTwo(t)
+	east.mayOverlap(orders)
+	_, run := shareThroughSecrets(east, west)
+	west.must(west.controller.Kill())
+	east.repoint("credentials", east.tenantDatabase().URL())
+	east.awaitChange(orders, "job/first")
+	east.startPlugin("release", orders, "--force", "--token", fmt.Sprint(run.Token)).wantExit(0)
+	east.awaitStart("job/next")
 }

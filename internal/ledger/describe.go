@@ -38,6 +38,9 @@ type Move struct {
 	Lock        string `json:"lock"`
 	Cluster     string `json:"cluster"`
 	ClusterName string `json:"cluster_name"`
+	// Reference is that of the member that moved it, and NewKeys are those that the lock has now.
+	Reference string       `json:"reference"`
+	NewKeys   []pglock.Key `json:"new_keys"`
 	// Destination is that database's address, or empty.
 	Destination string `json:"destination"`
 }

@@ -7,7 +7,8 @@
 //     If it is out of reach, wait until the other clusters that used it have come to the new one.
 //  3. Leave the old keys, if they are others: wait for their holders.
 //
-// It then closes the keys that it has left, so that locks which share them in other clusters wait to follow.
+// If another cluster has left the old binding already, the change must lead to where that one went.
+// Last, the lock closes the keys that it has left, so that locks which share them in other clusters wait to follow.
 package binding
 
 import (

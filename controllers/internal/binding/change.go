@@ -82,6 +82,9 @@ func (c change) obstacle(ctx context.Context, due bool) (step Step, err error) {
 	if err == nil && step.Wait == nil && c.rekeyed() {
 		step, err = c.leaveKeys(ctx)
 	}
+	if err == nil && step.Wait == nil {
+		step.Wait, err = c.followOthers(ctx)
+	}
 	return step, err
 }
 
@@ -89,20 +92,20 @@ func (c change) obstacle(ctx context.Context, due bool) (step Step, err error) {
 func (c change) closeKeys(ctx context.Context) error {
 	if old := c.oldSession(); c.leaving() && old != nil {
 		// If it refuses, the next look finds it out of reach.
-		_ = old.MoveOut(ctx, c.lock.Namespace, c.lock.Name, c.oldKeys(), c.here.Address)
+		_ = old.MoveOut(ctx, c.lock.Namespace, c.lock.Name, c.oldKeys(), terms.Keys(c.lock), c.here.Address)
 	}
 	if !c.rekeyed() {
 		return nil
 	}
 	kept := terms.Keys(c.lock)
 	left := slices.DeleteFunc(c.oldKeys(), func(key pglock.Key) bool { return slices.Contains(kept, key) })
-	return c.session.MoveOut(ctx, c.lock.Namespace, c.lock.Name, left, "")
+	return c.session.MoveOut(ctx, c.lock.Namespace, c.lock.Name, left, kept, "")
 }
 
 // leaveLedger waits for the old ledger's holders, but for those that the new one has too.
 func (c change) leaveLedger(ctx context.Context, due bool) (Step, error) {
 	c.Databases.Use(c.oldDatabase())
-	holders, moves, reached := c.close(ctx, due)
+	holders, reached := c.close(ctx, due)
 	absent := c.absentPeers()
 	var err error
 	if !reached {
@@ -114,7 +117,7 @@ func (c change) leaveLedger(ctx context.Context, due bool) (Step, error) {
 	holders = slices.DeleteFunc(holders, func(h ledger.Entry) bool {
 		// Clusters that have all come here have brought their holds, and may have left rows behind.
 		leftBehind := h.Cluster != c.ClusterUID && !h.AbsentSince.IsZero() && len(absent) == 0 && len(c.bound.Peers) > 0
-		return leftBehind || !c.inTheWay(h.Claim, nil) ||
+		return leftBehind || !c.inTheWay(h.Claim, false) ||
 			slices.ContainsFunc(moved, func(m ledger.Entry) bool { return m.Cluster == h.Cluster && m.Claim.Ref == h.Claim.Ref })
 	})
 	if len(holders) > 0 {
@@ -125,9 +128,6 @@ func (c change) leaveLedger(ctx context.Context, due bool) (Step, error) {
 		}
 		return step, err
 	}
-	if i := slices.IndexFunc(moves, c.wentElsewhere); i >= 0 {
-		return Step{Wait: cause.Moved(moves[i], HowToOverride(c.lock, c.bound))}, err
-	}
 	unseen := slices.Concat(absent, c.unservedHolders())
 	if reached || len(unseen) == 0 {
 		return Step{}, err
@@ -137,22 +137,15 @@ func (c change) leaveLedger(ctx context.Context, due bool) (Step, error) {
 		c.bound.Database, strings.Join(unseen, ", "), HowToOverride(c.lock, c.bound))}, err
 }
 
-// close closes the old ledger for the lock, once that is due, and then reads its holders and the other
-// clusters' moves. One that refuses any of this, as when it has been made read-only, counts as out of reach.
-func (c change) close(ctx context.Context, due bool) (holders []ledger.Entry, moves []ledger.Move, reached bool) {
+// close closes the old ledger for the lock, once that is due, and then reads its holders. One that
+// refuses either, as when it has been made read-only, counts as out of reach.
+func (c change) close(ctx context.Context, due bool) (holders []ledger.Entry, reached bool) {
 	old := c.oldSession()
-	if old == nil || due && old.MoveOut(ctx, c.lock.Namespace, c.lock.Name, nil, c.here.Address) != nil {
-		return nil, nil, false
+	if old == nil || due && old.MoveOut(ctx, c.lock.Namespace, c.lock.Name, nil, terms.Keys(c.lock), c.here.Address) != nil {
+		return nil, false
 	}
-	holders, holdersErr := c.holdersOn(ctx, old)
-	described, err := old.Describe(ctx, c.oldKeys(), c.lock.Namespace, c.lock.Name, 0)
-	return holders, described.Moves, holdersErr == nil && err == nil
-}
-
-// wentElsewhere reports another cluster that has left the old ledger, and not for this one. Clusters may know one database by different addresses.
-func (c change) wentElsewhere(move ledger.Move) bool {
-	arrived := slices.ContainsFunc(c.session.Health().Peers, func(p ledger.Peer) bool { return p.Arrived && p.Cluster == move.Cluster })
-	return move.Cluster != c.ClusterUID && move.Destination != "" && move.Destination != c.here.Address && !arrived
+	holders, err := c.holdersOn(ctx, old)
+	return holders, err == nil
 }
 
 // absentPeers names the old ledger's peers that have yet to put their holds into the new one.
@@ -181,22 +174,26 @@ func (c change) unservedHolders() (names []string) {
 // leaveKeys waits for the holders that the ledger would no longer keep apart from the lock's newcomers.
 func (c change) leaveKeys(ctx context.Context) (Step, error) {
 	holders, err := c.holdersOn(ctx, c.session)
-	holders = slices.DeleteFunc(holders, func(h ledger.Entry) bool {
-		return !c.inTheWay(h.Claim, terms.Mutexes(c.lock, h.Claim.ID))
-	})
+	holders = slices.DeleteFunc(holders, func(h ledger.Entry) bool { return !c.inTheWay(h.Claim, true) })
 	if len(holders) == 0 {
 		return Step{}, err
 	}
 	return c.waitFor(holders, "its old keys"), err
 }
 
-// inTheWay reports whether a holder has the old binding. kept are mutexes that the new one has too.
-func (c change) inTheWay(holder ledger.Claim, kept []ledger.Mutex) bool {
+// inTheWay reports whether a holder has the old binding. On the same ledger, keys that the new one has too don't count.
+func (c change) inTheWay(holder ledger.Claim, sameLedger bool) bool {
 	if c.cameThrough(holder) {
-		return !terms.SameKeys(holder.Mutexes, kept)
+		return !sameLedger || !terms.SameKeys(holder.Mutexes, terms.Mutexes(c.lock, holder.ID))
 	}
-	old := terms.Mutexes(terms.AsBound(c.lock, c.bound), holder.ID)
-	return terms.Compete(holder.Mutexes, terms.Without(old, kept))
+	old := terms.AsBound(c.lock, c.bound)
+	return slices.ContainsFunc(terms.IDsFor(old, holder), func(id string) bool {
+		left := terms.Mutexes(old, id)
+		if sameLedger {
+			left = terms.Without(left, terms.Mutexes(c.lock, id))
+		}
+		return terms.Compete(holder.Mutexes, left)
+	})
 }
 
 func (c change) cameThrough(holder ledger.Claim) bool {

@@ -18,7 +18,7 @@ func (c change) stampedHolders(ctx context.Context) (holders []ledger.Entry, _ e
 		values = append(values, key.String())
 	}
 	if old.MutexesNeedID() {
-		values = append(values, read.HasID)
+		values = append(values, read.AnyKey)
 	}
 	stamps, err := c.stamps(ctx, c.lock.Namespace, read.ByLock, c.lock.Name)
 	for _, value := range values {

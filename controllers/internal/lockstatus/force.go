@@ -11,11 +11,13 @@ import (
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/cause"
+	"dblock.dev/dblock/controllers/internal/database"
 	"dblock.dev/dblock/controllers/internal/decide"
 	"dblock.dev/dblock/controllers/internal/effect"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/terms"
 	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/ledger/member"
 )
 
 // A force release is asked for by annotating a DBLock, so the right to patch a
@@ -34,6 +36,9 @@ func howToForce(lock *v1alpha1.DBLock, holder ledger.Entry) string {
 // through a DBLock, or returns "".
 func refusal(dblock *v1alpha1.DBLock, hold *ledger.Row) string {
 	keys := terms.FixedKeys(dblock)
+	if bound := dblock.Status.Binding; bound != nil {
+		keys = append(keys, terms.FixedKeys(terms.AsBound(dblock, bound))...)
+	}
 	if s := object.StampOf(dblock); s != nil {
 		for _, mutex := range s.Claim.Mutexes {
 			keys = append(keys, mutex.Key)
@@ -50,6 +55,21 @@ func refusal(dblock *v1alpha1.DBLock, hold *ledger.Row) string {
 	default:
 		return ""
 	}
+}
+
+// holdOf looks in the ledger that a lock is leaving too, since its status shows the holders there.
+func (r *Reconciler) holdOf(ctx context.Context, dblock *v1alpha1.DBLock, session *member.Member, token int64) (*member.Member, *ledger.Row, error) {
+	hold, err := session.HoldOf(ctx, token)
+	bound := dblock.Status.Binding
+	if hold != nil || err != nil || bound == nil {
+		return session, hold, err
+	}
+	old := r.Ledgers.Databases.SessionOn(database.For(dblock.Namespace, bound.Secret), bound.Ledger, bound.Database)
+	if old == nil {
+		return session, nil, nil
+	}
+	hold, err = old.HoldOf(ctx, token)
+	return old, hold, err
 }
 
 func (r *Reconciler) forceRelease(ctx context.Context, dblock *v1alpha1.DBLock) (time.Duration, error) {
@@ -70,9 +90,9 @@ func (r *Reconciler) forceRelease(ctx context.Context, dblock *v1alpha1.DBLock) 
 	case state.Member == nil:
 		result.Message = cause.Line(state.Problem.Message)
 	default:
-		hold, err := state.Member.HoldOf(ctx, token)
+		session, hold, err := r.holdOf(ctx, dblock, state.Member, token)
 		if result.Message = refusal(dblock, hold); err == nil && result.Message == "" {
-			_, err = state.Member.ForceRelease(ctx, token)
+			_, err = session.ForceRelease(ctx, token)
 			result.Released, result.Message = true, "force-released "+hold.Claim.Holder
 		}
 		if err != nil {

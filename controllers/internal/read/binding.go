@@ -55,12 +55,9 @@ func RequestAtWork(request *v1alpha1.DBLock) *object.Stamp {
 	}
 }
 
-func heldKeys(stamp *object.Stamp) (values []string) {
+func heldKeys(stamp *object.Stamp) []string {
 	if stamp == nil {
 		return nil
 	}
-	if stamp.Claim.ID != "" {
-		values = []string{HasID}
-	}
-	return append(values, keysOf(stamp.Claim.Mutexes)...)
+	return append(keysOf(stamp.Claim.Mutexes), AnyKey)
 }

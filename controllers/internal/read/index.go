@@ -33,7 +33,7 @@ const (
 	ByDatabase Index = "database"
 	// ByMySQL finds DBLocks by the Secrets of their MySQL locks.
 	ByMySQL Index = "mysql"
-	// ByHeldKey finds the pods and requests that may be at work by the keys in their stamps, and by [HasID].
+	// ByHeldKey finds the pods and requests that may be at work by the keys in their stamps, and by [AnyKey].
 	ByHeldKey Index = "held"
 	// ByGainedKey finds locks by the keys of [terms.Gaining].
 	ByGainedKey Index = "gained"
@@ -43,8 +43,8 @@ const (
 	ByRefusal Index = "refusal"
 )
 
-// HasID is the value of ByHeldKey for every hold that has an id.
-const HasID = "id"
+// AnyKey is a value of ByHeldKey that every hold has.
+const AnyKey = "any"
 
 // HolderKey is a request's holder as a value of ByHolder.
 func HolderKey(kind v1alpha1.HolderKind, name string) string { return string(kind) + "/" + name }

@@ -78,6 +78,26 @@ func Mutexes(lock *v1alpha1.DBLock, id string) (all []ledger.Mutex) {
 	return all
 }
 
+// IDsFor returns the ids with which a lock might have one of a claim's keys. The claim
+// may have come through a lock that spells the key out, such as tenant-7 for tenant-{id}.
+func IDsFor(lock *v1alpha1.DBLock, claim ledger.Claim) []string {
+	ids := []string{claim.ID}
+	if !lock.MutexesNeedID() {
+		return ids
+	}
+	for _, mutex := range claim.Mutexes {
+		ids = append(ids, strings.Split(mutex.Key.String(), ",")...)
+		for _, outline := range Outlines(lock) {
+			parts := strings.Split(outline.Name, v1alpha1.IDField)
+			filled := len(mutex.Name) - len(strings.Join(parts, ""))
+			if len(parts) > 1 && filled > 0 {
+				ids = append(ids, mutex.Name[len(parts[0]):][:filled/(len(parts)-1)])
+			}
+		}
+	}
+	return ids
+}
+
 // Keys returns a lock's keys for [AnyID]. Claims store them, so their order must not change.
 func Keys(lock *v1alpha1.DBLock) []pglock.Key {
 	keys := sliceutil.Map(Mutexes(lock, AnyID), func(m ledger.Mutex) pglock.Key { return m.Key })

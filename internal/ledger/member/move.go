@@ -10,12 +10,13 @@ import (
 
 // MoveOut closes keys that one of this cluster's locks has left, to other clusters' locks. With
 // a destination, the lock has gone to that database, and it is closed too, whatever its keys.
-func (m *Member) MoveOut(ctx context.Context, namespace, lock string, keys []pglock.Key, destination string) error {
+func (m *Member) MoveOut(ctx context.Context, namespace, lock string, keys, newKeys []pglock.Key, destination string) error {
 	name, closed := namespace+"/"+lock, sliceutil.Map(keys, pglock.Key.String)
 	if destination != "" {
 		closed = append(closed, name)
 	}
-	return m.worker.Query(ctx, nil, "select dblock.move_out($1, $2, $3, $4)", m.session.Member(), name, closed, destination)
+	return m.worker.Query(ctx, nil, "select dblock.move_out($1, $2, $3, $4, $5)",
+		m.session.Member(), name, closed, sliceutil.OrEmpty(sliceutil.Map(newKeys, pglock.Key.String)), destination)
 }
 
 // MoveBack opens a lock and its keys, as far as this cluster has closed them, or any has.
@@ -31,8 +32,8 @@ func (m *Member) Retire(ctx context.Context) error {
 }
 
 // Holders returns all members' holds that came through a lock or have one of keys, oldest first.
-// withID adds every hold that has an id.
-func (m *Member) Holders(ctx context.Context, namespace, lock string, keys []pglock.Key, withID bool) (holders []ledger.Entry, err error) {
-	err = m.worker.Query(ctx, &holders, "select dblock.holders($1, $2, $3)", namespace+"/"+lock, sliceutil.Map(keys, pglock.Key.String), withID)
+// anyKey adds every other hold.
+func (m *Member) Holders(ctx context.Context, namespace, lock string, keys []pglock.Key, anyKey bool) (holders []ledger.Entry, err error) {
+	err = m.worker.Query(ctx, &holders, "select dblock.holders($1, $2, $3)", namespace+"/"+lock, sliceutil.Map(keys, pglock.Key.String), anyKey)
 	return holders, err
 }

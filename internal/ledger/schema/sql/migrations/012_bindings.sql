@@ -5,10 +5,14 @@ create table if not exists dblock.moves (
     cluster text not null,
     lock text not null,
     cluster_name text not null,
+    reference text not null,
+    -- The keys that the lock has now.
+    new_keys text[] not null,
     -- The new database's address. It is empty if only the keys have changed.
     destination text not null,
     primary key (key, cluster, lock)
 );
+create index if not exists moves_lock on dblock.moves (lock);
 
 -- For dblock.rekeyed.
 create index if not exists claims_keys on dblock.claims (lock, (claim ->> 'lockKeys')) where state in ('held', 'revoked');

@@ -2,12 +2,15 @@
 -- that lags then grants nothing on it, beside holders that this ledger could not keep it apart from.
 
 -- A cluster that seems alone closes them too: one that is idle or drained has no member.
-create or replace function dblock.move_out(me int, its_lock text, keys text[], its_destination text) returns void
+create or replace function dblock.move_out(me int, its_lock text, keys text[], its_new_keys text[], its_destination text) returns void
 language plpgsql as $$
 begin
     perform dblock.enter(me);
+    -- A cluster that skips one of several changes can still follow.
+    update dblock.moves set new_keys = its_new_keys
+    where lock = its_lock and cluster = (select cluster from dblock.members where id = me) and new_keys <> its_new_keys;
     insert into dblock.moves
-    select distinct k, m.cluster, its_lock, m.cluster_name, its_destination from dblock.members m, unnest(keys) k where m.id = me
+    select distinct k, m.cluster, its_lock, m.cluster_name, m.reference, its_new_keys, its_destination from dblock.members m, unnest(keys) k where m.id = me
     on conflict (key, cluster, lock) do update set destination = excluded.destination where moves.destination <> excluded.destination;
     if found then
         perform dblock.tell_of_move(its_lock, keys);
@@ -44,7 +47,7 @@ begin
         select from dblock.claims c join dblock.members own on own.id = c.member, dblock.moves m
         where c.seq = claim_seq and m.cluster <> own.cluster and (m.destination <> '' or m.lock <> c.lock)
             and m.key = any (c.lock || array(
-                select jsonb_array_elements_text(coalesce(asked -> 'lockKeys', jsonb_path_query_array(asked, '$.mutexes[*].key'))))));
+                select jsonb_array_elements_text(coalesce(asked -> 'lockKeys', '[]') || jsonb_path_query_array(asked, '$.mutexes[*].key')))));
 end $$;
 
 -- Says that the member's Secret leads elsewhere now, so that it no longer counts as having arrived here.
@@ -55,16 +58,16 @@ begin
     update dblock.members set settled = false where id = me;
 end $$;
 
--- The holders that came through a lock or have one of keys. with_id adds all that have
--- an id, for a lock whose keys depend on one.
-create or replace function dblock.holders(its_lock text, keys text[], with_id boolean) returns jsonb
+-- The holders that came through a lock or have one of keys. any_key adds all
+-- the others, for a lock whose keys depend on an id.
+create or replace function dblock.holders(its_lock text, keys text[], any_key boolean) returns jsonb
 language plpgsql stable as $$
 begin
     return dblock.entries(array(
         select seq from dblock.claims where seq = any (array(
             select seq from dblock.wants where key = any (keys) and held
             union all select seq from dblock.claims where state in ('held', 'revoked') and lock = its_lock
-            union all select seq from dblock.claims where state in ('held', 'revoked') and with_id and claim ? 'id'))
+            union all select seq from dblock.claims where state in ('held', 'revoked') and any_key))
         order by token));
 end $$;
 
