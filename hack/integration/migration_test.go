@@ -27,8 +27,7 @@ func TestAMigrationThatWaitsForADumpDisturbsNoHolder(t *testing.T) {
 	client, dump := e.waitInSQL(orders), e.db.Connect(t)
 
 	e.must(e.controller.Stop())
-	// Migration 011 alters tables that a dump reads, even when it is repeated.
-	e.exec(e.db, "update dblock.ledger set version = 10")
+	e.exec(e.db, lowerVersion)
 	_, err := dump.Exec(t.Context(), "set application_name = pg_dump; begin; lock table dblock.ledger, dblock.members, dblock.claims in access share mode")
 	e.must(err)
 	e.must(e.controller.Start())

@@ -310,7 +310,7 @@ func TestAClusterThatHasCalledItsMoveOffHasNotArrived(t *testing.T) {
 	west.awaitSQL(moved, "SELECT to_regclass('dblock.locks') IS NOT NULL")
 	west.awaitSQL(moved, "SELECT EXISTS (SELECT FROM dblock.members WHERE settled)")
 	west.repoint("credentials", old.URL())
-	west.awaitSQL(moved, "SELECT NOT EXISTS (SELECT FROM dblock.members WHERE settled)")
+	west.awaitSQL(moved, "SELECT EXISTS (SELECT FROM dblock.members WHERE retired)")
 
 	east.repointWhileDown(moved.URL())
 	east.awaitChange(orders, "where cluster west may hold it")

@@ -202,6 +202,9 @@ func (k *keeper) join(ctx context.Context, from source) error {
 		square = listener.Inherit
 	}
 	if err = square(ctx, k.ref, joined); err == nil {
+		err = k.bringIdleHolds(ctx, joined)
+	}
+	if err == nil {
 		err = joined.Settle(ctx)
 	}
 	if err != nil {
@@ -216,6 +219,22 @@ func (k *keeper) join(ctx context.Context, from source) error {
 	}
 	k.member = joined
 	k.record(from)
+	return nil
+}
+
+// bringIdleHolds copies from retired members the holds that no running pod shows: those of Jobs and runs between their pods.
+func (k *keeper) bringIdleHolds(ctx context.Context, joined *member.Member) error {
+	for _, retired := range k.retired {
+		for _, row := range retired.Rows() {
+			lasts := row.Claim.Kind == ledger.KindJob || row.Claim.Kind == ledger.KindRun
+			if !lasts || row.State != ledger.StateHeld || row.Mark != "" || joined.Lookup(row.Claim.Ref).Granted() {
+				continue
+			}
+			if err := joined.Reassert(ctx, row.Claim, row.Token, row.Slot, row.Pods); err != nil && !ledger.BadData(err) {
+				return err
+			}
+		}
+	}
 	return nil
 }
 

@@ -54,9 +54,6 @@ func rule(c claim) ruling {
 		return c.keep(stop)
 	case c.row.Granted():
 		return c.hold(stop)
-	case c.outage == nil && slices.ContainsFunc(c.Strays, c.idleUnder):
-		idle := c.Strays[slices.IndexFunc(c.Strays, c.idleUnder)].Row
-		return ruling{call: Call{Op: Reassert, Stamp: object.Stamp{Claim: idle.Claim, Database: c.Standing.Database, Token: idle.Token, Slot: idle.Slot}}, again: Soon}
 	case c.outage == nil && c.Open:
 		// Its gate was copied from another object, as by a restore from a backup.
 		return c.end(failed(cause.New(v1alpha1.ReasonNotGranted, "its status said Acquired, but nothing records a grant: create the request again")))

@@ -44,10 +44,10 @@ func (c claim) uses(stray Standing) bool {
 }
 
 // idleUnder reports the hold of a Job or a run that was between its pods when its Secret
-// was repointed. No pod would show it to the new ledger.
+// was repointed. It stays until the new session has copied it.
 func (c claim) idleUnder(stray Standing) bool {
 	held := stray.Retired && stray.Row.State == ledger.StateHeld && stray.Row.Mark == "" && stray.Database == c.Standing.Database
-	if !held || c.row.Granted() || c.OneTurn || c.Missing != "" {
+	if !held || c.outage == nil || c.OneTurn || c.Missing != "" {
 		return false
 	}
 	f := c.Work.Facts(stray.Row, stray.Row.Claim)

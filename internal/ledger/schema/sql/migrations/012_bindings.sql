@@ -17,3 +17,6 @@ create index if not exists moves_lock on dblock.moves (lock);
 -- For dblock.rekeyed.
 create index if not exists claims_keys on dblock.claims (lock, (claim ->> 'lockKeys')) where state in ('held', 'revoked');
 drop index if exists dblock.claims_entity;
+
+-- Its Secret leads elsewhere now, and its session stays only for its holds.
+alter table dblock.members add column if not exists retired boolean not null default false;

@@ -55,7 +55,7 @@ create or replace function dblock.retire(me int) returns void
 language plpgsql as $$
 begin
     perform dblock.enter(me);
-    update dblock.members set settled = false where id = me;
+    update dblock.members set retired = true where id = me;
 end $$;
 
 -- The holders that came through a lock or have one of keys. any_key adds all
@@ -77,6 +77,6 @@ language plpgsql stable as $$
 begin
     return (
         select jsonb_agg(jsonb_build_object('cluster', cluster, 'cluster_name', cluster_name, 'reference', reference,
-            'arrived', settled and id = any (present)) order by cluster, reference)
+            'arrived', settled and not retired and id = any (present)) order by cluster, reference)
         from dblock.members where cluster <> (select cluster from dblock.members where id = me));
 end $$;
