@@ -16,6 +16,7 @@ import (
 	"dblock.dev/dblock/hack/chaos/history"
 	"dblock.dev/dblock/hack/sim/kubemodel"
 	"dblock.dev/dblock/internal/ledger/schema"
+	"dblock.dev/dblock/internal/timing"
 )
 
 // faultKind is one way for things to go wrong. strike returns false if it can't just now.
@@ -271,6 +272,11 @@ func (e *episode) stopServer(restart func()) time.Duration {
 	restart()
 	for i := range e.downUntil {
 		e.downUntil[i] = latest(e.downUntil[i], time.Now().Add(down))
+	}
+	// The tenant's members are still in the ledger that it has left. With no session anywhere, nothing
+	// shows that they have no holds there, so that ledger's recovery takes all the time that it may.
+	if e.repointed && e.tenantGone {
+		e.history.Faults = append(e.history.Faults, history.Fault{Name: "a recovery that nothing ends", Span: from(time.Now(), down+timing.Recovery+time.Second)})
 	}
 	// A crash empties unlogged tables.
 	e.exec(e.sql.admin, "delete from dblock.absences")
