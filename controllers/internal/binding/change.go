@@ -91,8 +91,12 @@ func (c change) obstacle(ctx context.Context, due bool) (step Step, err error) {
 // closeKeys keeps other clusters' locks off the keys that this one leaves, until they have followed.
 func (c change) closeKeys(ctx context.Context) error {
 	if old := c.oldSession(); c.leaving() && old != nil {
-		// If it refuses, the next look finds it out of reach.
-		_ = old.MoveOut(ctx, c.lock.Namespace, c.lock.Name, c.oldKeys(), terms.Keys(c.lock), c.here.Address)
+		if err := old.MoveOut(ctx, c.lock.Namespace, c.lock.Name, c.oldKeys(), terms.Keys(c.lock), c.here.Address); err != nil {
+			// Only a ledger that is out of reach is left open.
+			if _, reached := c.close(ctx, true); reached {
+				return err
+			}
+		}
 	}
 	if !c.rekeyed() {
 		return nil

@@ -163,9 +163,10 @@ func TestAFreedLimitWakesOnlyAsManyAsItCanServe(t *testing.T) {
 		for n, next := range claims[limit.fit:] {
 			east.release(claims[n], false, ledger.Released)
 			woken := east.wokenOf(claims[limit.fit+n:])
-			// One that was woken may have gone, so each sweep wakes one more, or all that were turned away.
+			// One that was woken may have gone, so each sweep wakes one more. So does
+			// each tick, once a second, of those that were turned away.
 			extra := int(time.Since(start) / member.SweepEvery)
-			if extra > 0 && verdict == ledger.TooManyClaims {
+			if verdict == ledger.TooManyClaims && time.Since(start) >= time.Second {
 				extra = len(claims)
 			}
 			if len(woken) > 1 && len(woken) <= 1+extra && woken[0] == next.Name {
