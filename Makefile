@@ -83,7 +83,9 @@ safeguards: ## Take each safeguard out in turn, and fail unless the simulation n
 bench: ## Measure dblock beside its baselines (flags and suites: BENCH=-help)
 	go run ./hack/bench $(BENCH)
 
+# The linter caches its findings with their paths, so each checkout needs a cache of its own.
 .PHONY: lint
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/.cache/lint
 lint: ## Lint all Go code
 	linter=$$(go run ./hack/install golangci-lint) && "$$linter" run && cd hack/bench/mutexes && "$$linter" run
 
