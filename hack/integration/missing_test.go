@@ -169,15 +169,14 @@ func TestADeletionThatTheControllerSawIsProof(t *testing.T) {
 	run := e.holdOrders(first)
 	e.mayOverlap(orders)
 	e.awaitLetIn()
-	dump := filepath.Join(t.TempDir(), "dump")
-	e.tool("pg_dump", "--format=custom", "--file="+dump, e.db.URL())
+	restore := e.dumpDatabase()
 	e.delete(first, client.GracePeriodSeconds(0))
 	e.patch(first, `{"metadata": {"finalizers": null}}`)
 	e.exit(e.awaitStart("job/next"), 0)
 	e.exit(run, 0)
 	e.awaitQueue(orders, "")
 
-	e.tool("pg_restore", "--clean", "-1", "--dbname="+e.db.URL(), dump)
+	restore()
 	e.create(newJob("last", orders))
 	e.awaitStart("job/last")
 }
@@ -187,14 +186,13 @@ func TestARestoredHoldWhosePodIsLongGoneStopsNoLaterHolder(t *testing.T) {
 	backup := newPod("backup", orders)
 	run := e.holdOrders(backup)
 	e.awaitLetIn()
-	dump := filepath.Join(t.TempDir(), "dump")
-	e.tool("pg_dump", "--format=custom", "--file="+dump, e.db.URL())
+	restore := e.dumpDatabase()
 	later := e.handOver(run, 0)
 	e.delete(backup)
 	e.awaitGone(backup)
 
 	e.must(e.controller.Kill())
-	e.tool("pg_restore", "--clean", "-1", "--dbname="+e.db.URL(), dump)
+	restore()
 	e.must(e.controller.Start())
 	e.awaitHolding(later, v1alpha1.ReasonReasserted)
 	e.awaitLedger(e.db, "job/next")
@@ -206,15 +204,14 @@ func TestADumpsHoldWhosePodIsLongGoneEndsUnaided(t *testing.T) {
 	backup := newPod("backup", orders)
 	run := e.holdOrders(backup)
 	e.awaitLetIn()
-	dump := filepath.Join(t.TempDir(), "dump")
-	e.tool("pg_dump", "--format=custom", "--file="+dump, e.db.URL())
+	restore := e.dumpDatabase()
 	e.exit(e.handOver(run, 0), 0)
 	e.delete(backup)
 	e.awaitGone(backup)
 	e.awaitLedger(e.db)
 
 	e.must(e.controller.Kill())
-	e.tool("pg_restore", "--clean", "-1", "--dbname="+e.db.URL(), dump)
+	restore()
 	e.must(e.controller.Start())
 	e.create(newJob("last", orders))
 	e.awaitStart("job/last")
@@ -307,4 +304,12 @@ func TestAnEndedHoldDoesNotReturnWithEtcd(t *testing.T) {
 			east.awaitStart("job/next")
 		})
 	}
+}
+
+// dumpDatabase returns what restores the database as it is now.
+func (e *env) dumpDatabase() (restore func()) {
+	e.Helper()
+	dump := filepath.Join(e.TempDir(), "dump")
+	e.tool("pg_dump", "--format=custom", "--file="+dump, e.db.URL())
+	return func() { e.tool("pg_restore", "--clean", "-1", "--dbname="+e.db.URL(), dump) }
 }

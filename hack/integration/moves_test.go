@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/hack/testenv/bouncertest"
@@ -342,4 +343,41 @@ func TestAHolderOnTheOldLedgerCanBeForceReleased(t *testing.T) {
 	east.awaitChange(orders, "job/first")
 	east.startPlugin("release", orders, "--force", "--token", fmt.Sprint(run.Token)).wantExit(0)
 	east.awaitStart("job/next")
+}
+
+func TestASecondInstallLeavesAFinishedHolderToTheFirst(t *testing.T) {
+	e := setup(t)
+	first := newPod("first", orders)
+	run := e.holdOrders(first)
+	e.awaitLetIn()
+	e.must(e.controller.Kill())
+	e.exit(run, 0)
+	e.delete(first)
+
+	options := e.controllerOptions()
+	options.DatabaseURL = postgres.Database(t).URL()
+	second := e.cluster.Controller(t, options)
+	e.awaitStatus(orders, "a move", func(s v1alpha1.DBLockStatus) bool { return s.Binding.Next != nil })
+	e.consistently(func() error { return e.get("first", &corev1.Pod{}) })
+	e.must(second.Kill())
+	e.must(e.controller.Start())
+	e.awaitStart("job/next")
+}
+
+func TestADeletedRequestWhoseRunIsStillStoppingMovesWithItsLock(t *testing.T) {
+	e := setup(t)
+	request := newRequest("deploy")
+	request.Spec.LockRef, request.Spec.Holder.LeaseSeconds = &v1alpha1.LocalRef{Name: orders}, 600
+	request.Annotations = map[string]string{v1alpha1.AnnotationRunPrefix + "a": "true"}
+	e.create(newSecret("credentials", keys{"uri": e.tenantDatabase().URL()}), withSecret(newLock(orders), "credentials"), request)
+	e.awaitPhase("deploy", v1alpha1.PhaseAcquired)
+	e.enqueue(newJob("next", orders))
+	e.delete(request)
+
+	moved := e.tenantDatabase()
+	e.repointWhileDown(moved.URL())
+	e.awaitQueue(orders, "deploy", "job/next")
+	e.wantNoStartFor(timing.Rebind+2*grace, "job/next")
+	e.annotate(request, v1alpha1.AnnotationReleasing, "true")
+	e.awaitStart("job/next")
 }

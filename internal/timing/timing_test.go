@@ -35,6 +35,8 @@ func TestTimeoutsKeepTheirRelations(t *testing.T) {
 			HeartbeatAfter + HeartbeatEvery + Reply + Reconnect + Connect + Statement, Recovery,
 		},
 		{"a session that was ended is back, at its second try, before its cluster passes its waiters", HeartbeatAfter + HeartbeatEvery + Reconnect, Rejoin},
+		{"Secrets that were repointed together have all been read before a lock moves", SecretPoll, Rebind},
+		{"a controller that has come to a ledger releases its ended holds before a clash with one stops anybody", Rebind, ConflictWait},
 		{"a wait for a bridge ends before the server looks for a deadlock, and might reorder the queue", TakeOverWait, deadlockCheck},
 		{"a member's waits for the turnstile and for a bridge fit in one statement", LockWait + TakeOverWait*4/3, Statement},
 		{"a migration gives way before the server ends a deadlock by cancelling someone else", MigrationTableWait, deadlockCheck},

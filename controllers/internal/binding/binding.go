@@ -93,7 +93,7 @@ func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database
 	}
 	if bound == nil {
 		foreign, err := read.Foreign(ctx, b.Cluster, lock.Namespace, nil, here)
-		if foreign || err != nil || !b.usable(lock) {
+		if foreign || err != nil || !terms.Usable(lock, b.Tenancy) {
 			return Step{Foreign: foreign}, err
 		}
 		if bound, err = b.first(ctx, lock, last, here); err != nil {
@@ -106,7 +106,7 @@ func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database
 		// It is the same database, by another address or another Secret.
 		bound.Database, bound.Secret = here.Address, string(here.Database)
 	}
-	if terms.LedgerOf(bound) == here && !c.rekeyed() {
+	if !c.leaving() && !c.rekeyed() {
 		if !terms.EverRefused(bound.Next) {
 			bound.Next = nil
 		}
@@ -119,12 +119,6 @@ func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database
 		return Step{Binding: bound, Foreign: true}, nil
 	}
 	return c.takeEffect(ctx, here.Is(bound.Next) && now.Sub(bound.Next.Since.Time) >= timing.Rebind)
-}
-
-// usable reports whether a lock's spec gives keys that its namespace may lock.
-func (b *Binder) usable(lock *v1alpha1.DBLock) bool {
-	bad := terms.Check(lock, b.Tenancy)
-	return bad == nil || bad.Is(v1alpha1.ReasonDraining)
 }
 
 // first returns the binding that a new DBLock starts from. One that was made again goes on

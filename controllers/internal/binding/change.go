@@ -25,7 +25,9 @@ type change struct {
 	session *member.Member
 }
 
-func (c change) rekeyed() bool { return c.usable(c.lock) && terms.Rekeyed(c.lock, c.bound) }
+func (c change) rekeyed() bool {
+	return terms.Usable(c.lock, c.Tenancy) && terms.Rekeyed(c.lock, c.bound)
+}
 
 func (c change) oldDatabase() database.Ref {
 	return backend.RefOf(c.lock.Namespace, terms.Database(c.bound.Secret))
@@ -38,11 +40,11 @@ func (c change) oldSession() *member.Member {
 
 // settle binds the lock as it is now.
 func (c change) settle() Step {
-	if terms.LedgerOf(c.bound) != c.here {
+	if c.leaving() {
 		c.bound.Ledger, c.bound.Database, c.bound.Secret, c.bound.Peers = c.here.ID, c.here.Address, string(c.here.Database), nil
 	}
 	c.bound.Instance, c.bound.Peers = cause.Line(c.session.Instance()), peersOf(c.lock, c.bound.Peers, c.session.Health().Peers)
-	if c.usable(c.lock) {
+	if terms.Usable(c.lock, c.Tenancy) {
 		c.bound.Mutexes = terms.BoundMutexes(c.lock)
 	}
 	return Step{Binding: c.bound}
@@ -155,14 +157,18 @@ func (c change) close(ctx context.Context, due bool) (holders []ledger.Entry, re
 // absentPeers names the old ledger's peers that have yet to put their holds into the new one.
 func (c change) absentPeers() (names []string) {
 	for _, peer := range c.bound.Peers {
-		arrived := slices.ContainsFunc(c.session.Health().Peers, func(p ledger.Peer) bool {
-			return p.Arrived && p.Cluster == peer.Cluster && p.Reference == peer.Reference
-		})
-		if !arrived {
+		if !c.arrived(peer.Cluster, peer.Reference) {
 			names = append(names, "cluster "+peer.Name)
 		}
 	}
 	return slices.Compact(names)
+}
+
+// arrived reports whether a cluster has put its holds into the new ledger, through the Secret that it used for the old one.
+func (c change) arrived(cluster, reference string) bool {
+	return slices.ContainsFunc(c.session.Health().Peers, func(p ledger.Peer) bool {
+		return p.Arrived && p.Cluster == cluster && p.Reference == reference
+	})
 }
 
 // unservedHolders names those that the lock last showed, and whose pods can't be seen.

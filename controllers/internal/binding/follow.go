@@ -43,9 +43,7 @@ func (c change) onLedgerOf(move ledger.Move) bool {
 	if move.Destination == c.here.Address || move.Destination == "" && !c.leaving() {
 		return true
 	}
-	return c.leaving() && slices.ContainsFunc(c.session.Health().Peers, func(p ledger.Peer) bool {
-		return p.Arrived && p.Cluster == move.Cluster && p.Reference == move.Reference
-	})
+	return c.leaving() && c.arrived(move.Cluster, move.Reference)
 }
 
 func (c change) onKeysOf(move ledger.Move) bool {

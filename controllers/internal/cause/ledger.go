@@ -120,13 +120,22 @@ func Marked(row *ledger.Row) *Cause {
 
 // Missing explains a hold that stays because the cluster lacks something that was let in under it, such as pod/NAME.
 func Missing(name string, row *ledger.Row) *Cause {
-	claim, force := row.Claim, fmt.Sprintf("select dblock.force_release(%d)", row.Token)
-	// A request with mutexes of its own has no DBLock to release it through.
-	if claim.Kind != ledger.KindRequest || claim.Lock != claim.Name {
-		force = fmt.Sprintf("kubectl dblock release %s -n %s --force --token %d (or in SQL: %s)", claim.Lock, claim.Namespace, row.Token, force)
+	lock := row.Claim.Lock
+	if row.Claim.Kind == ledger.KindRequest && lock == row.Claim.Name {
+		// A request with mutexes of its own has no DBLock to release it through.
+		lock = ""
 	}
 	return New(v1alpha1.ReasonWaiting, "%s was let in, but this cluster no longer shows that and the controller did not see it end, so it may still be running, "+
-		"as after a clone or a restore of the cluster; if you are sure that it has stopped, run: %s", name, force)
+		"as after a clone or a restore of the cluster; if you are sure that it has stopped, run: %s", name, HowToForce(row, lock))
+}
+
+// HowToForce is what to type to force-release a hold. lock is a DBLock in its namespace that can do so, or "".
+func HowToForce(row *ledger.Row, lock string) string {
+	sql := fmt.Sprintf("select dblock.force_release(%d)", row.Token)
+	if lock == "" {
+		return sql
+	}
+	return fmt.Sprintf("kubectl dblock release %s -n %s --force --token %d (or in SQL: %s)", lock, row.Claim.Namespace, row.Token, sql)
 }
 
 // SQLWaiters names the plain SQL clients that wait for a hold, or returns "".

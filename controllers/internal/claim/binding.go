@@ -73,7 +73,7 @@ func (r *Runner) unbound(ctx context.Context, lock *v1alpha1.DBLock, on terms.Le
 
 // comesTo reports whether a lock that has been changed is on its way to a namespace's ledger.
 func (r *Runner) comesTo(changed *v1alpha1.DBLock, namespace string, on terms.Ledger) bool {
-	if bad := terms.Check(changed, r.Tenancy); bad != nil && !bad.Is(v1alpha1.ReasonDraining) {
+	if !terms.Usable(changed, r.Tenancy) {
 		return false
 	}
 	if next := changed.Status.Binding.Next; next != nil {

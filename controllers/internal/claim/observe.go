@@ -1,6 +1,7 @@
 package claim
 
 import (
+	"cmp"
 	"context"
 
 	"dblock.dev/dblock/api/v1alpha1"
@@ -62,8 +63,8 @@ func (r *Runner) observe(ctx context.Context, ref ledger.Ref) (*pass, error) {
 		}
 	}
 	row := o.place.Row
-	if lock == nil && row != nil {
-		if lock, err = read.Get[v1alpha1.DBLock](ctx, r.Cluster, read.Cache, ref.Namespace, row.Claim.Lock, ""); err != nil {
+	if name := recordedLock(row, o.ask); lock == nil && name != "" {
+		if lock, err = read.Get[v1alpha1.DBLock](ctx, r.Cluster, read.Cache, ref.Namespace, name, ""); err != nil {
 			return nil, err
 		}
 	}
@@ -80,4 +81,15 @@ func (r *Runner) observe(ctx context.Context, ref ledger.Ref) (*pass, error) {
 	s.Refusal, s.RetryIn = r.setbacks.refusal(ref, s.Now)
 	s.Work, err = work.Confirm(ctx, r.Cluster, rows)
 	return &pass{Runner: r, observation: o}, err
+}
+
+// recordedLock names the DBLock in a claim's row or, failing that, its stamp. Another install's claim has only the stamp.
+func recordedLock(row *ledger.Row, ask workload.Ask) string {
+	if row != nil {
+		return row.Claim.Lock
+	}
+	if stamp := cmp.Or(ask.Runs, ask.Owes); stamp != nil {
+		return stamp.Claim.Lock
+	}
+	return ""
 }

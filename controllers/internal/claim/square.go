@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/backend"
@@ -90,9 +88,7 @@ func (r *Runner) square(ctx context.Context, db database.Ref, member *member.Mem
 
 // repause matters because people pause a lock in order to restore its database.
 func (r *Runner) repause(ctx context.Context, member *member.Member, lock *v1alpha1.DBLock) error {
-	shown := lock.Status.Pause
-	pause := ledger.Pause{Reason: shown.Reason, Since: shown.Since.Time, Until: ptr.Deref(shown.Until, metav1.Time{}).Time}
-	lost, err := member.Repause(ctx, lock.Namespace, lock.Name, pause)
+	lost, err := member.Repause(ctx, lock.Namespace, lock.Name, *object.PauseOf(lock))
 	if lost {
 		r.Log.Info("Put back a pause that the ledger lacked", "namespace", lock.Namespace, "lock", lock.Name)
 	} else if ledger.BadData(err) {

@@ -88,14 +88,16 @@ func Home(ask workload.Ask, rows []Standing, asked *terms.Database) *terms.Datab
 	waits := slices.IndexFunc(rows, func(s Standing) bool { return !s.Retired })
 	switch {
 	case ask.Runs != nil:
-		return ask.Runs
+		return &ask.Runs.Database
 	case held >= 0:
 		return &rows[held].Database
 	case asked != nil:
 		return asked
 	case waits >= 0 && (ask.Applicant != nil || ask.Lasts):
 		return &rows[waits].Database
+	case ask.Owes != nil:
+		return &ask.Owes.Database
 	default:
-		return ask.Owes
+		return nil
 	}
 }

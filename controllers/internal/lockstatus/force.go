@@ -3,7 +3,6 @@ package lockstatus
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,11 +24,10 @@ import (
 
 // howToForce is what to type to free a holder of a lock.
 func howToForce(lock *v1alpha1.DBLock, holder ledger.Entry) string {
-	sql := fmt.Sprintf("select dblock.force_release(%d)", holder.Token)
 	if holder.Claim.Namespace != lock.Namespace {
-		return sql
+		return cause.HowToForce(&holder.Row, "")
 	}
-	return fmt.Sprintf("kubectl dblock release %s -n %s --force --token %d (or in SQL: %s)", lock.Name, lock.Namespace, holder.Token, sql)
+	return cause.HowToForce(&holder.Row, lock.Name)
 }
 
 // refusal says why a hold, which is nil if there is none, can't be freed

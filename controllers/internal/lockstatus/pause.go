@@ -10,7 +10,6 @@ import (
 	"unicode/utf8"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/cause"
@@ -77,15 +76,6 @@ func pauseOf(pause *ledger.Pause) *v1alpha1.Pause {
 		shown.Until = new(metav1.NewTime(pause.Until.Truncate(time.Second)))
 	}
 	return shown
-}
-
-// shownPause returns the pause in a lock's status, or nil.
-func shownPause(lock *v1alpha1.DBLock) *ledger.Pause {
-	shown := lock.Status.Pause
-	if shown == nil {
-		return nil
-	}
-	return &ledger.Pause{Reason: shown.Reason, Since: shown.Since.Time, Until: ptr.Deref(shown.Until, metav1.Time{}).Time}
 }
 
 func paused(lock *v1alpha1.DBLock, pause *ledger.Pause) *cause.Cause {

@@ -153,10 +153,10 @@ func (r *Reconciler) describe(ctx context.Context, lock *v1alpha1.DBLock, step b
 	s := snapshot{lock: lock, binding: step.Binding, cluster: r.ClusterUID, address: cause.Line(state.Address), ready: bad, failing: state.Failing, now: r.Cluster.Now()}
 	s.ready = cmp.Or(s.ready, state.Problem, mysql, step.Wait)
 	if len(step.Holders) > 0 {
-		s.claims = &ledger.Description{Holders: step.Holders[:min(len(step.Holders), listed)], HolderCount: int32(len(step.Holders)), Pause: shownPause(lock)}
+		s.claims = &ledger.Description{Holders: step.Holders[:min(len(step.Holders), listed)], HolderCount: int32(len(step.Holders)), Pause: object.PauseOf(lock)}
 	} else if member := state.Member; member != nil && !step.Leaving {
 		keys := terms.Keys(lock)
-		if bad != nil && !bad.Is(v1alpha1.ReasonDraining) {
+		if !terms.Usable(lock, r.Tenancy) {
 			// A namespace may not see who holds keys that it may not use, and another fault can hide ScopeForbidden.
 			keys = nil
 		}

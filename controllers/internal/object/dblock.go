@@ -5,9 +5,11 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/cause"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // SetCondition sets one of a DBLock's conditions. now is used if its value changes.
@@ -82,6 +84,15 @@ func ReadyIsNews(dblock *v1alpha1.DBLock, ready *cause.Cause) bool {
 	return !ready.Is(v1alpha1.ReasonAvailable)
 }
 
+// PauseOf returns the pause in a lock's status, or nil.
+func PauseOf(lock *v1alpha1.DBLock) *ledger.Pause {
+	shown := lock.Status.Pause
+	if shown == nil {
+		return nil
+	}
+	return &ledger.Pause{Reason: shown.Reason, Since: shown.Since.Time, Until: ptr.Deref(shown.Until, metav1.Time{}).Time}
+}
+
 // AsksForPause reports whether an operator has asked to pause or resume a DBLock.
 func AsksForPause(dblock *v1alpha1.DBLock) bool {
 	_, ok := dblock.Annotations[v1alpha1.AnnotationPause]
@@ -104,14 +115,4 @@ func AsksForRebind(lock *v1alpha1.DBLock) bool {
 func AsksForRelease(dblock *v1alpha1.DBLock) bool {
 	_, ok := dblock.Annotations[v1alpha1.AnnotationForceRelease]
 	return ok
-}
-
-// NeverAcquired reports whether a request still waits for its turn. One whose Job is
-// suspended is left out, since it may have had a turn, which it is giving up.
-func NeverAcquired(request *v1alpha1.DBLock) bool {
-	if request.Status.Phase != v1alpha1.PhaseWaiting {
-		return request.Status.Phase == ""
-	}
-	acquired := meta.FindStatusCondition(request.Status.Conditions, v1alpha1.ConditionAcquired)
-	return acquired == nil || acquired.Reason != v1alpha1.ReasonWaitingForWorkload
 }

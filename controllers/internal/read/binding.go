@@ -45,7 +45,7 @@ func RequestAtWork(request *v1alpha1.DBLock) *object.Stamp {
 	switch {
 	case stamp == nil:
 		return nil
-	case request.Status.Phase == v1alpha1.PhaseAcquired && (stamp.Workload != "" || !object.Deleting(request)):
+	case object.HasTurn(request):
 		return stamp
 	case request.Status.Phase == v1alpha1.PhaseFailed && stamp.Workload != "" && object.HasFinalizer(request):
 		// Its Job or Pod is being stopped.

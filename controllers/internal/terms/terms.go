@@ -75,6 +75,12 @@ func Check(lock *v1alpha1.DBLock, allowed Tenancy) *cause.Cause {
 	return bad
 }
 
+// Usable reports whether a lock's spec gives keys that its namespace may lock, even if it is drained just now.
+func Usable(lock *v1alpha1.DBLock, allowed Tenancy) bool {
+	bad := Check(lock, allowed)
+	return bad == nil || bad.Is(v1alpha1.ReasonDraining)
+}
+
 // Closed reports that nobody can queue on the lock that an applicant names, whoever they are.
 func Closed(who Applicant, lock *v1alpha1.DBLock) bool {
 	return who.Spec == nil && (checkLock(who, lock) != nil || Draining(lock) != nil)

@@ -44,9 +44,7 @@ func (c candidate) fit() bool {
 }
 
 func (c candidate) Ask() (ask Ask) {
-	if c.stamp != nil {
-		ask.Runs = &c.stamp.Database
-	}
+	ask.Runs = c.stamp
 	if c.fit() {
 		ask.Applicant = &terms.Applicant{
 			Ref: c.ref, Holder: "pod/" + c.ref.Name, Annotations: c.pod.Annotations,

@@ -189,9 +189,9 @@ func (g gated) running(row *ledger.Row) proof.Pods { return g.ran(row).Where(pro
 func (g gated) whereabouts() (ask Ask) {
 	for _, pod := range g.pods {
 		if pod.Stamp != nil && pod.MayRun() {
-			ask.Runs = &pod.Stamp.Database
+			ask.Runs = pod.Stamp
 		} else if pod.Stamp != nil && object.HasFinalizer(pod) {
-			ask.Owes = &pod.Stamp.Database
+			ask.Owes = pod.Stamp
 		}
 	}
 	return ask

@@ -38,11 +38,7 @@ func Lost(o object.Object, row *ledger.Row) *Hold {
 		return hold
 	case *v1alpha1.DBLock:
 		stamp := object.StampOf(o)
-		if stamp == nil || stamp.Claim.Ref != object.RefTo(ledger.KindRequest, o) || o.Status.Phase != v1alpha1.PhaseAcquired || row.Granted() {
-			return nil
-		}
-		if object.Deleting(o) && o.IsRequest() && o.Spec.Holder.Kind == v1alpha1.HolderExternal {
-			// Its deletion ended its turn, though its status never says so.
+		if stamp == nil || stamp.Claim.Ref != object.RefTo(ledger.KindRequest, o) || !object.HasTurn(o) || row.Granted() {
 			return nil
 		}
 		stamp.Token, stamp.Slot = o.Status.Token, o.Status.Slot

@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -67,17 +65,9 @@ func (q request) acquired() bool {
 	return q.dblock != nil && q.dblock.Status.Phase == v1alpha1.PhaseAcquired
 }
 
-// over reports whether the request has nothing more to be told. Deleting one
-// ends an External holder's turn, but not that of a Job or Pod, which may still run.
+// over reports whether the request has nothing more to be told.
 func (q request) over() bool {
-	return q.dblock == nil || q.dblock.Status.Phase.Final() || object.Deleting(q.dblock) && (q.holder.external() && !q.awaitsRun() || !q.acquired())
-}
-
-// awaitsRun reports that kubectl dblock run is at work under the request. It stops its command if someone else deletes that.
-func (q request) awaitsRun() bool {
-	_, releasing := q.dblock.Annotations[v1alpha1.AnnotationReleasing]
-	isRun := func(key string) bool { return strings.HasPrefix(key, v1alpha1.AnnotationRunPrefix) }
-	return q.holder.LeaseSeconds > 0 && !releasing && slices.ContainsFunc(slices.Collect(maps.Keys(q.dblock.Annotations)), isRun)
+	return q.dblock == nil || q.dblock.Status.Phase.Final() || object.Deleting(q.dblock) && !object.HasTurn(q.dblock)
 }
 
 func (q request) once() bool { return q.stamp != nil && q.stamp.Claim.Once != nil }
@@ -132,7 +122,7 @@ func (q request) toldToStop() *cause.Cause {
 	return &cause.Cause{Reason: told.Reason, Message: told.Message}
 }
 
-func (q request) open() bool { return q.acquired() && !q.over() }
+func (q request) open() bool { return q.dblock != nil && object.HasTurn(q.dblock) }
 
 // condition returns Acquired, which for a new request has been false since its creation.
 func (q request) condition() metav1.Condition {
@@ -145,10 +135,10 @@ func (q request) condition() metav1.Condition {
 func (q request) Ask() Ask {
 	ask := q.guests.whereabouts()
 	if q.stamp != nil && object.HasFinalizer(q.dblock) {
-		ask.Owes = &q.stamp.Database
+		ask.Owes = q.stamp
 	}
 	if q.stamp != nil && q.acquired() {
-		ask.Runs = &q.stamp.Database
+		ask.Runs = q.stamp
 	}
 	if q.over() {
 		return ask

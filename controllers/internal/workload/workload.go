@@ -67,10 +67,10 @@ func Observe(ctx context.Context, r read.Reader, ref ledger.Ref, listed bool) (W
 type Ask struct {
 	// Applicant is nil if the claim asks for nothing new.
 	Applicant *terms.Applicant
-	// Runs is the database that its running work is stamped with, if any.
-	Runs *terms.Database
-	// Owes is a database that may still have its row, though no DBLock names it any more.
-	Owes *terms.Database
+	// Runs is the stamp of its running work, if any.
+	Runs *object.Stamp
+	// Owes is the stamp of work whose row may still be in the ledger, though no DBLock leads there any more.
+	Owes *object.Stamp
 	// Lasts is as in Facts.
 	Lasts bool
 	// Lease, if not zero, ends the claim unless Renewal changes that often.

@@ -24,7 +24,6 @@ const (
 	OpAnnounce Op = "announce"
 )
 
-func (o Op) asks() bool   { return o == OpAcquire }
 func (o Op) leaves() bool { return o == OpRelease || o == OpAside }
 
 // Request is a call as dblock.batch reads it.

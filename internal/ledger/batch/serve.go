@@ -53,12 +53,12 @@ func (w *Worker) prepare(c *Call, newcomers map[string]int) bool {
 	c.Pods = sliceutil.OrEmpty(c.Pods)
 	switch {
 	case c.Op == OpAnnounce || c.Op == OpReassert:
-	case c.Op.asks() && row.Granted():
+	case c.Op == OpAcquire && row.Granted():
 		c.err = errGranted
-	case c.Op.asks() && row == nil && w.rows.ClaimsLeft(c.Ref.Namespace) <= newcomers[c.Ref.Namespace]:
+	case c.Op == OpAcquire && row == nil && w.rows.ClaimsLeft(c.Ref.Namespace) <= newcomers[c.Ref.Namespace]:
 		c.verdict = ledger.TooManyClaims
 		w.rows.TurnAway(c.Ref)
-	case c.Op.asks():
+	case c.Op == OpAcquire:
 		if row == nil {
 			newcomers[c.Ref.Namespace]++
 		}
@@ -152,7 +152,7 @@ func (w *Worker) absorb(c *Call, r reply, err error) {
 	if c.err = err; err == nil {
 		c.verdict = r.Verdict
 	}
-	if c.Op.asks() && err == nil {
+	if c.Op == OpAcquire && err == nil {
 		w.rows.BringBack(r.Row)
 		w.rows.Answered(c.Ref, c.verdict)
 	}
@@ -160,13 +160,13 @@ func (w *Worker) absorb(c *Call, r reply, err error) {
 	switch {
 	case c.verdict == ledger.Fenced:
 		w.session.AwaitFence(r.Row)
-	case c.Op.asks() && c.verdict == ledger.SQLClient:
+	case c.Op == OpAcquire && c.verdict == ledger.SQLClient:
 		w.session.Contend(r.Row)
-	case c.Op.asks() && c.verdict == ledger.Granted:
+	case c.Op == OpAcquire && c.verdict == ledger.Granted:
 		if c.Locks == session.Unlocked {
 			w.session.Gained(c.Ref)
 		}
-	case c.Op.asks(), c.Op.leaves() && err == nil:
+	case c.Op == OpAcquire, c.Op.leaves() && err == nil:
 		// dblock.batch has dropped the session's locks, unless a bridge had some of the hold's.
 		c.spare = w.session.Forget(c.Ref, nil)
 	}
