@@ -1,6 +1,11 @@
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // DBLock declares named mutexes, held in PostgreSQL.
 //
@@ -42,6 +47,17 @@ type DBLock struct {
 // IsRequest reports whether the DBLock queues by itself, rather than being a
 // lock that pods queue on.
 func (l *DBLock) IsRequest() bool { return l.Spec.Holder != nil }
+
+// RunLease returns the longest lease of the kubectl dblock runs that are at work under a request, or zero if there is none.
+func (l *DBLock) RunLease() (longest time.Duration) {
+	for key, value := range l.Annotations {
+		if strings.HasPrefix(key, AnnotationRunPrefix) && l.Status.Phase == PhaseAcquired {
+			lease, _ := time.ParseDuration(value)
+			longest = max(longest, lease)
+		}
+	}
+	return longest
+}
 
 // DBLockList is a list of DBLocks.
 //

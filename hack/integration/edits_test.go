@@ -193,22 +193,92 @@ func TestTwoClustersCanBothSplitAMutexAmongItsLocks(t *testing.T) {
 	}
 }
 
-func TestASplitOrTheRenameOfOneLockHoldsNoOtherClusterUp(t *testing.T) {
+func TestASplitHoldsUpOnlyTheLockThatHasYetToGetIt(t *testing.T) {
 	east, west := setupTwo(t)
 	for _, e := range []*env{east, west} {
-		e.create(newLock("migrate", "schema"), newLock("backup", "schema"), newLock(orders))
-		e.awaitBound("migrate", "backup", orders)
+		e.create(newLock("migrate", "schema"), newLock("backup", "schema"))
+		e.awaitBound("migrate", "backup")
 	}
 	east.patch(newLock("migrate"), rename)
-	east.patch(newLock(orders), `{"spec": {"mutexes": [{"name": "invoices"}]}}`)
-	for _, lock := range []string{"migrate", orders} {
-		east.create(newJob(lock, lock))
-		east.exit(east.awaitStart("job/"+lock), 0)
+	east.create(newJob("first", "migrate"))
+	east.exit(east.awaitStart("job/first"), 0)
+	west.create(newJob("other", "backup"), newJob("next", "migrate"))
+	west.exit(west.awaitStart("job/other"), 0)
+	west.wantChangeToWaitFor("migrate", "cluster east has given DBLock", "next")
+	west.patch(newLock("migrate"), rename)
+	west.awaitStart("job/next")
+}
+
+// In each case the locks exclude each other both before and after the commit.
+func TestALockThatLagsRunsBesideNoLockOnItsNewKeys(t *testing.T) {
+	t.Parallel()
+	for name, mutexes := range map[string]string{
+		"Renamed": `[{"name": "renamed"}]`,
+		"Added":   `[{"name": "schema"}, {"name": "renamed"}]`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			east, west := setupTwo(t)
+			for _, e := range []*env{east, west} {
+				e.create(newLock("migrate", "schema"), newLock("backup", "schema"))
+				e.awaitBound("migrate", "backup")
+			}
+			commit := func(e *env) {
+				e.patch(newLock("migrate"), `{"spec": {"mutexes": `+mutexes+`}}`)
+				e.create(newLock("nightly", "renamed"))
+				e.delete(newLock("backup"))
+			}
+			commit(east)
+			east.create(newJob("first", "nightly"))
+			run := east.awaitStart("job/first")
+			west.awaitChange("migrate", "cluster east has given DBLock")
+			west.create(newJob("next", "migrate"))
+			west.wantChangeToWaitFor("migrate", "cluster east has given DBLock", "next")
+			commit(west)
+			west.awaitCounts("migrate", 1, 1)
+			east.exit(run, 0)
+			west.awaitStart("job/next")
+		})
 	}
-	for _, lock := range []string{"backup", orders} {
-		west.create(newJob("lagging-"+lock, lock))
-		west.awaitStart("job/lagging-" + lock)
+}
+
+func TestANewLockWaitsForTheHolderOfOneThatIsEditedInTheSameApply(t *testing.T) {
+	e := setup(t)
+	e.create(newLock("migrate"), newJob("first", "migrate"), newJob("next", "backup"))
+	run := e.awaitStart("job/first")
+	e.awaitQueue("migrate", "job/first")
+	e.create(newLock("backup", "renamed"))
+	e.patch(newLock("migrate"), rename)
+	e.awaitChange("backup", "job/first")
+	e.delete(newLock("migrate"))
+	e.wantChangeToWaitFor("backup", "job/first", "next")
+	e.handOver(run, 0)
+}
+
+func TestALockThatIsRenamedDuringAMoveWaitsInItsPlace(t *testing.T) {
+	east, west := setupTwo(t)
+	_, run := shareThroughSecrets(east, west)
+	east.repoint("credentials", east.tenantDatabase().URL())
+	east.awaitChange(orders, west.seenFromAfar("job/first"))
+	east.delete(newLock(orders))
+	east.create(withSecret(newLock("invoices", orders), "credentials"), newJob("last", "invoices"))
+	east.wantChangeToWaitFor("invoices", west.seenFromAfar("job/first"), "last")
+	west.exit(run, 0)
+	east.awaitStart("job/last")
+}
+
+func TestLocksThatAreMadeAgainWithOtherKeysDuringARestartStillExcludeEachOther(t *testing.T) {
+	e := setup(t)
+	e.create(newLock("backup", orders), newLock("migrate", orders), newJob("first", "migrate"))
+	run := e.awaitStart("job/first")
+	e.enqueue(newJob("next", "backup"))
+	e.must(e.controller.Kill())
+	for _, lock := range []string{"backup", "migrate"} {
+		e.delete(newLock(lock))
+		e.create(newLock(lock, "renamed"))
 	}
+	e.must(e.controller.Start())
+	e.wantChangeToWaitFor("backup", "job/first", "next")
+	e.handOver(run, 0)
 }
 
 func TestANewKeyWaitsForAHolderInAnotherCluster(t *testing.T) {

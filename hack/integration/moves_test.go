@@ -6,6 +6,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/hack/testenv/bouncertest"
@@ -367,8 +368,8 @@ func TestASecondInstallLeavesAFinishedHolderToTheFirst(t *testing.T) {
 func TestADeletedRequestWhoseRunIsStillStoppingMovesWithItsLock(t *testing.T) {
 	e := setup(t)
 	request := newRequest("deploy")
-	request.Spec.LockRef, request.Spec.Holder.LeaseSeconds = &v1alpha1.LocalRef{Name: orders}, 600
-	request.Annotations = map[string]string{v1alpha1.AnnotationRunPrefix + "a": "true"}
+	request.Spec.LockRef = &v1alpha1.LocalRef{Name: orders}
+	request.Annotations = map[string]string{v1alpha1.AnnotationRunPrefix + "a": "10m"}
 	e.create(newSecret("credentials", keys{"uri": e.tenantDatabase().URL()}), withSecret(newLock(orders), "credentials"), request)
 	e.awaitPhase("deploy", v1alpha1.PhaseAcquired)
 	e.enqueue(newJob("next", orders))
@@ -379,5 +380,25 @@ func TestADeletedRequestWhoseRunIsStillStoppingMovesWithItsLock(t *testing.T) {
 	e.awaitQueue(orders, "deploy", "job/next")
 	e.wantNoStartFor(timing.Rebind+2*grace, "job/next")
 	e.annotate(request, v1alpha1.AnnotationReleasing, "true")
+	e.awaitStart("job/next")
+}
+
+func TestARunKeepsItsTurnBetweenStepsWhenItsLockIsMadeAgainElsewhere(t *testing.T) {
+	e := setup(t)
+	f := e.installFlows()
+	e.create(newLock(orders))
+	owner := f.start("v1", "deploy")
+	token := f.runStep(owner, "first")
+	e.awaitHoldersNote(orders, "between steps")
+	e.enqueue(newJob("next", orders))
+
+	e.delete(newLock(orders))
+	e.create(newSecret("credentials", keys{"uri": e.tenantDatabase().URL()}), withSecret(newLock(orders), "credentials"))
+	e.wantChangeToWaitFor(orders, "flow/deploy", "next")
+	if second := f.runStep(owner, "second"); second != token {
+		t.Errorf("the second step has the token %d, after %d", second, token)
+	}
+	e.wantNoStart("job/next")
+	e.must(f.at("v1").Delete(e.Context(), "deploy", metav1.DeleteOptions{}))
 	e.awaitStart("job/next")
 }

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 
@@ -132,6 +133,30 @@ func TestRunWithinAnAcquiredRequestIsStoppedWithIt(t *testing.T) {
 	inner.wantExit(76, "dblock/deploy is being released")
 	release.wantExit(0, "no success is recorded")
 	e.awaitStart("job/next")
+}
+
+func TestARunWithinAnAcquireIsWaitedForAsLongAsItLives(t *testing.T) {
+	t.Parallel()
+	for name, end := range map[string]func(*env){
+		"Overdue": (*env).ageHolds,
+		"Deleted": func(e *env) { e.delete(newLock(deploy)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := setup(t)
+			e.create(withPolicy(newLock(orders), v1alpha1.Policy{MaxHoldSeconds: 3600}))
+			e.acquire(0, orders, "--name", deploy)
+			// This is all that a run leaves behind when its machine dies.
+			const lease = 4 * grace
+			e.annotate(newLock(deploy), v1alpha1.AnnotationRunPrefix+"a", lease.String())
+			e.enqueue(newJob("next", orders))
+			ended := time.Now()
+			end(e)
+			e.awaitStart("job/next")
+			if waited := time.Since(ended); waited < lease {
+				t.Errorf("the next holder started after %s, within the run's lease of %s", waited, lease)
+			}
+		})
+	}
 }
 
 func TestReleaseOfALostHoldFailsOnce(t *testing.T) {

@@ -34,6 +34,8 @@ type Description struct {
 
 // Move is one cluster's move of a lock to other keys or another database.
 type Move struct {
+	// Key is what has been closed: see the table dblock.moves.
+	Key string `json:"key"`
 	// Lock is NAMESPACE/NAME.
 	Lock        string `json:"lock"`
 	Cluster     string `json:"cluster"`

@@ -65,6 +65,9 @@ const Rejoin = 5 * time.Second
 // until it takes effect. It is longer than SecretPoll.
 const Rebind = 6 * time.Second
 
+// Apply is the time allowed for one kubectl apply, or the like, to get through a namespace's DBLocks.
+const Apply = 2 * time.Second
+
 // ConflictWait is how long two holds may clash before the later is stopped. The earlier may have ended
 // long ago, and a controller that has just come to the ledger releases nothing until Rebind has passed.
 const ConflictWait = 2 * Rebind

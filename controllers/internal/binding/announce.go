@@ -16,9 +16,10 @@ import (
 // askAgain is how long a move that was refused waits to be announced anew, in case the other install has gone.
 const askAgain = 30 * time.Second
 
-// announcedIn reports whether an announcement that stands is the one in a binding. Either may be nil.
-func announcedIn(b *v1alpha1.Binding, next *v1alpha1.NextBinding) bool {
-	return b != nil && b.Next != nil && next != nil && !terms.EverRefused(next) && b.Next.Since.Equal(&next.Since)
+// hasAnnounced reports whether an announcement, which may be nil, stands and is this controller's own.
+func (b *Binder) hasAnnounced(lock *v1alpha1.DBLock, next *v1alpha1.NextBinding) bool {
+	known, ok := b.announced.Load(nameOf(lock))
+	return ok && next != nil && !terms.EverRefused(next) && known.(*v1alpha1.DBLock).Status.Binding.Next.Since.Equal(&next.Since)
 }
 
 // contested reports whether a move has been announced from the ledger that this controller

@@ -8,13 +8,15 @@
 //  3. Leave the old keys, if they are others: wait for their holders.
 //
 // If another cluster has left the old binding already, the change must lead to where that one went.
-// Last, the lock closes the keys that it has left, so that locks which share them in other clusters wait to follow.
+// Last, the lock closes the keys that it has left, so that the locks of clusters that lag wait to follow.
 package binding
 
 import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/lru"
@@ -47,10 +49,16 @@ type Binder struct {
 	Options
 	// last has the binding that each lock was last given, which outlasts the lock's deletion.
 	last *lru.Cache
+	// seen has the time at which each lock with no binding was first seen, by its UID.
+	seen *lru.Cache
+	// announced has each lock, by name, as it was when this controller announced a change that is still under way.
+	announced sync.Map
 }
 
 // New returns a Binder.
-func New(options Options) *Binder { return &Binder{Options: options, last: lru.New(remembered)} }
+func New(options Options) *Binder {
+	return &Binder{Options: options, last: lru.New(remembered), seen: lru.New(remembered)}
+}
 
 // Step is how a lock's binding stands.
 type Step struct {
@@ -58,6 +66,8 @@ type Step struct {
 	Binding *v1alpha1.Binding
 	// Foreign: the lock may be another install's, so nothing but its binding may be written.
 	Foreign bool
+	// After, if not zero, is how long a new lock has yet to wait for its first binding.
+	After time.Duration
 	// Wait is why a change has yet to take effect, or nil.
 	Wait *cause.Cause
 	// Leaving: the lock's holders are on another ledger. Holders are those that are known to be in the way.
@@ -67,20 +77,24 @@ type Step struct {
 
 // Step takes a lock's binding as far as it can go now. state is that of the database which its spec names.
 func (b *Binder) Step(ctx context.Context, lock *v1alpha1.DBLock, state database.State) (Step, error) {
-	key := types.NamespacedName{Namespace: lock.Namespace, Name: lock.Name}
-	known, _ := b.last.Get(key)
-	last, _ := known.(*v1alpha1.Binding)
-	step, err := b.step(ctx, lock, state, last)
+	step, err := b.step(ctx, lock, state)
 	if err == nil && step.Binding != nil {
-		b.last.Add(key, step.Binding)
+		b.last.Add(nameOf(lock), step.Binding)
+		if step.Binding.Next == nil {
+			b.announced.Delete(nameOf(lock))
+		}
 	}
 	return step, err
 }
 
-func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database.State, last *v1alpha1.Binding) (Step, error) {
+func nameOf(lock *v1alpha1.DBLock) types.NamespacedName {
+	return types.NamespacedName{Namespace: lock.Namespace, Name: lock.Name}
+}
+
+func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database.State) (Step, error) {
 	now, here := b.Cluster.Now(), backend.LedgerOf(terms.DatabaseOf(lock), state)
 	bound := lock.Status.Binding.DeepCopy()
-	ours := bound != nil && announcedIn(last, bound.Next)
+	ours := bound != nil && b.hasAnnounced(lock, bound.Next)
 	if bound != nil && !ours && contested(bound, here) {
 		refusedToo, err := read.Foreign(ctx, b.Cluster, lock.Namespace, nil, here)
 		if err != nil || refusedToo && ranksBelow(here, bound.Next) {
@@ -96,8 +110,9 @@ func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database
 		if foreign || err != nil || !terms.Usable(lock, b.Tenancy) {
 			return Step{Foreign: foreign}, err
 		}
-		if bound, err = b.first(ctx, lock, last, here); err != nil {
-			return Step{}, err
+		var after time.Duration
+		if bound, after, err = b.first(ctx, lock, here); bound == nil || err != nil {
+			return Step{After: after}, err
 		}
 	}
 
@@ -114,29 +129,14 @@ func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database
 	}
 	bound.Next = announce(bound.Next, ours, here, now)
 	announced := *lock
-	announced.Status.Binding = bound
+	announced.Status = v1alpha1.DBLockStatus{Binding: bound.DeepCopy()}
+	if here.Is(bound.Next) {
+		b.announced.Store(nameOf(lock), &announced)
+	}
 	if terms.Foreign(&announced, here, now) {
 		return Step{Binding: bound, Foreign: true}, nil
 	}
 	return c.takeEffect(ctx, here.Is(bound.Next) && now.Sub(bound.Next.Since.Time) >= timing.Rebind)
-}
-
-// first returns the binding that a new DBLock starts from. One that was made again goes on
-// from its predecessor, as this controller remembers that or as a holder's stamp shows it.
-func (b *Binder) first(ctx context.Context, lock *v1alpha1.DBLock, last *v1alpha1.Binding, here terms.Ledger) (*v1alpha1.Binding, error) {
-	if last != nil {
-		bound := last.DeepCopy()
-		bound.Next = nil
-		return bound, nil
-	}
-	stamps, err := b.stamps(ctx, lock.Namespace, read.ByLock, lock.Name)
-	for _, stamp := range stamps {
-		if stamp.Claim.Lock == lock.Name && stamp.Database != here.Database {
-			here = terms.Ledger{Database: stamp.Database, ID: stamp.Ledger, Address: stamp.Address}
-			break
-		}
-	}
-	return &v1alpha1.Binding{Ledger: here.ID, Database: here.Address, Secret: string(here.Database), Mutexes: terms.BoundMutexes(lock)}, err
 }
 
 // peersOf returns those of a ledger's peers that could hold a lock's keys. Of those that were

@@ -103,9 +103,7 @@ func (c change) closeKeys(ctx context.Context) error {
 	if !c.rekeyed() {
 		return nil
 	}
-	kept := terms.Keys(c.lock)
-	left := slices.DeleteFunc(c.oldKeys(), func(key pglock.Key) bool { return slices.Contains(kept, key) })
-	return c.session.MoveOut(ctx, c.lock.Namespace, c.lock.Name, left, kept, "")
+	return c.session.MoveOut(ctx, c.lock.Namespace, c.lock.Name, c.oldKeys(), terms.Keys(c.lock), "")
 }
 
 // leaveLedger waits for the old ledger's holders, but for those that the new one has too.

@@ -22,9 +22,8 @@ func (c change) followOthers(ctx context.Context) (*cause.Cause, error) {
 	}
 	described, err := old.Describe(ctx, c.oldKeys(), c.lock.Namespace, c.lock.Name, 0)
 	for _, move := range described.Moves {
-		// The ledger keeps two versions of one lock apart, whatever their keys.
-		sameLock := move.Lock == c.lock.Namespace+"/"+c.lock.Name
-		if move.Cluster == c.ClusterUID || sameLock && (move.Destination == "" || c.onLedgerOf(move)) {
+		// If only the lock's name was closed, the two clusters had different keys for it all along.
+		if move.Cluster == c.ClusterUID || move.Key == move.Lock && c.onLedgerOf(move) {
 			continue
 		}
 		// That cluster may have split the key among several locks, and it is enough to follow one.

@@ -172,7 +172,7 @@ func LockChanged(lock *v1alpha1.DBLock, namespace string) *Cause {
 // Moved explains a lock that waits to follow another cluster's move. override is a command.
 func Moved(move ledger.Move, override string) *Cause {
 	if move.Destination == "" {
-		return New(v1alpha1.ReasonLockChanged, "cluster %s has given DBLock %s other keys, in place of one that this lock has, so it grants nothing: "+
+		return New(v1alpha1.ReasonLockChanged, "cluster %s has given DBLock %s other keys, and this lock has the old ones, so it grants nothing: "+
 			"make the same change here; or, if the two may run together, run: %s", move.ClusterName, move.Lock, override)
 	}
 	return New(v1alpha1.ReasonLockChanged, "cluster %s has moved DBLock %s to database %s, so this lock grants nothing: "+

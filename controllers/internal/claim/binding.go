@@ -33,6 +33,9 @@ func (r *Runner) observeBinding(ctx context.Context, o *observation, lock *v1alp
 		o.snapshot.Unbound = cause.New(v1alpha1.ReasonLockChanged, "its Secret leads to another database, which grants in a few seconds")
 	case o.queues:
 		o.snapshot.Unbound, err = r.unbound(ctx, lock, on)
+	case lock != nil && lock.Status.Binding != nil:
+		// A binding passes an idle hold only while its ledger is out of reach, so a session that has lasted rules that out.
+		o.snapshot.StillBound = terms.LedgerOf(lock.Status.Binding) == on && o.place.Member.Age() >= timing.Rebind
 	}
 	return err
 }

@@ -84,6 +84,7 @@ func TestDecisionsOnAJobAfterAMishap(t *testing.T) {
 	}
 	uncounted := func(pod *corev1.Pod) { pod.Finalizers = append(pod.Finalizers, batchv1.JobTrackingFinalizer) }
 	aside := func(s *scene) { s.standing.Row.Aside = true }
+	rebound := func(s *scene) { bound(s); s.lock.Status.Binding.Secret = "other" }
 	moved := func(s *scene) { s.lock.Spec.Database = &v1alpha1.Database{SecretRef: v1alpha1.LocalRef{Name: "other"}} }
 	table{
 		"another gate":                       {[]edit{pod("a", otherGate), late}, "a=WaitingForOtherGate"},
@@ -97,7 +98,8 @@ func TestDecisionsOnAJobAfterAMishap(t *testing.T) {
 		"a pod vanished, one runs":           {[]edit{heldWith("a", "b"), pod("b", Running)}, "ADMIT(b) b=Acquired"},
 		"a pod vanished, one may be opening": {[]edit{heldWith("a", "b"), pod("b")}, "void:b ADMIT(b,renew) open:b"},
 		"its failure is not counted yet":     {[]edit{heldWith("a"), pod("a", Exited(1), uncounted), after(time.Hour)}, "NOTE()"},
-		"its lock moved between its pods":    {[]edit{held, pod("b"), moved}, "RELEASE()"},
+		"its lock moved between its pods":    {[]edit{held, pod("b"), moved, rebound}, "RELEASE()"},
+		"its lock waits for it to move":      {[]edit{held, pod("b"), moved}, "ADMIT(b) open:b"},
 	}.run(t, aJob)
 }
 

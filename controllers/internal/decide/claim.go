@@ -88,9 +88,9 @@ func (c claim) refused() *cause.Cause {
 	return c.Refusal
 }
 
-// moved reports that the claim's lock has been made again, on another database than its hold's.
+// moved reports that the claim's lock has been made again on another database than its hold's, and may be granting there.
 func (c claim) moved() bool {
-	return c.BadTerms == nil && c.Terms.Claim.Lock == c.row.Claim.Lock && c.Terms.Database != c.Standing.Database
+	return c.BadTerms == nil && c.Terms.Claim.Lock == c.row.Claim.Lock && c.Terms.Database != c.Standing.Database && !c.StillBound
 }
 
 // lockWide reports an obstacle that keeps out all that come to the claim's lock alike. It must

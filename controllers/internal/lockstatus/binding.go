@@ -65,8 +65,7 @@ func (r *Reconciler) closedByMove(ctx context.Context, s snapshot, session *memb
 		}
 	}
 	for _, move := range moves {
-		// As in dblock.moved.
-		if move.Cluster != r.ClusterUID && (move.Destination != "" || move.Lock != lock.Namespace+"/"+lock.Name) {
+		if move.Cluster != r.ClusterUID {
 			return cause.Moved(move, binding.HowToOverride(lock, s.binding)), nil
 		}
 	}

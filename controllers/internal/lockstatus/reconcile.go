@@ -72,6 +72,8 @@ func (r *Reconciler) Run(ctx context.Context, key types.NamespacedName) (time.Du
 	switch {
 	case err != nil:
 		return 0, err
+	case step.After > 0:
+		return step.After, nil
 	case step.Foreign:
 		return rebindEvery, r.writeBinding(ctx, lock, step.Binding)
 	case object.AsksForRebind(lock) && step.Wait == nil && !urgent(lock, step):

@@ -1,29 +1,23 @@
 package object
 
 import (
-	"maps"
-	"slices"
-	"strings"
-
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"dblock.dev/dblock/api/v1alpha1"
 )
 
 // HasTurn reports whether a request's holder may be working under it. Deleting a request ends
-// an External holder's turn, though its status never says so. A Job or a Pod may still run.
+// an External holder's turn, though its status never says so. A Job or a Pod may
+// still run, and so may the command of a kubectl dblock run, which has to learn of it.
 func HasTurn(request *v1alpha1.DBLock) bool {
 	if !request.IsRequest() || request.Status.Phase != v1alpha1.PhaseAcquired {
 		return false
 	}
-	return !Deleting(request) || request.Spec.Holder.Kind != v1alpha1.HolderExternal || awaitsRun(request)
-}
-
-// awaitsRun reports that kubectl dblock run is at work under a request. It stops its command if someone else deletes that.
-func awaitsRun(request *v1alpha1.DBLock) bool {
+	if !Deleting(request) || request.Spec.Holder.Kind != v1alpha1.HolderExternal {
+		return true
+	}
 	_, releasing := request.Annotations[v1alpha1.AnnotationReleasing]
-	isRun := func(key string) bool { return strings.HasPrefix(key, v1alpha1.AnnotationRunPrefix) }
-	return request.Spec.Holder.LeaseSeconds > 0 && !releasing && slices.ContainsFunc(slices.Collect(maps.Keys(request.Annotations)), isRun)
+	return request.RunLease() > 0 && !releasing
 }
 
 // NeverAcquired reports whether a request still waits for its turn. One whose Job is

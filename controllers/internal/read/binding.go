@@ -1,6 +1,7 @@
 package read
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -29,6 +30,13 @@ func Foreign(ctx context.Context, r Reader, namespace string, lock *v1alpha1.DBL
 	// An install that has been refused, and has no lock of its own, starts nothing in any namespace.
 	bound, err := r.DBLocks(ctx, "", ByAddress, own.Address)
 	return !slices.ContainsFunc(bound, func(l v1alpha1.DBLock) bool { return l.Status.Binding.Ledger == own.ID }), err
+}
+
+// AnythingHeld reports whether a namespace has a holder at work, or a lock that shows one in any cluster.
+func AnythingHeld(ctx context.Context, r Reader, namespace string) (bool, error) {
+	pods, podsErr := r.Pods(ctx, namespace, ByHeldKey, AnyKey)
+	dblocks, dblocksErr := r.DBLocks(ctx, namespace, ByHeldKey, AnyKey)
+	return len(pods)+len(dblocks) > 0, cmp.Or(podsErr, dblocksErr)
 }
 
 // PodAtWork returns the stamp of a pod that may be running, or nil.

@@ -43,7 +43,7 @@ const (
 	ByRefusal Index = "refusal"
 )
 
-// AnyKey is a value of ByHeldKey that every hold has.
+// AnyKey is a value of ByHeldKey that every hold has, and every lock that shows a holder.
 const AnyKey = "any"
 
 // HolderKey is a request's holder as a value of ByHolder.
@@ -100,7 +100,12 @@ var DBLockIndexes = map[Index]func(*v1alpha1.DBLock) []string{
 		}
 		return keys
 	},
-	ByHeldKey:   func(l *v1alpha1.DBLock) []string { return heldKeys(RequestAtWork(l)) },
+	ByHeldKey: func(l *v1alpha1.DBLock) []string {
+		if !l.IsRequest() && len(l.Status.Holders) > 0 {
+			return []string{AnyKey}
+		}
+		return heldKeys(RequestAtWork(l))
+	},
 	ByGainedKey: func(l *v1alpha1.DBLock) []string { return keysOf(terms.Gaining(l)) },
 	ByAddress: func(l *v1alpha1.DBLock) []string {
 		if b := l.Status.Binding; b != nil {

@@ -144,6 +144,10 @@ func (q request) Ask() Ask {
 		return ask
 	}
 	ask.Lease, ask.Renewal = terms.Seconds(q.holder.LeaseSeconds), q.dblock.Annotations[v1alpha1.AnnotationRenewed]
+	if ask.Lease == 0 && q.holder.external() && (q.toldToStop() != nil || object.Deleting(q.dblock)) {
+		// A run that is waited for may be dead.
+		ask.Lease = q.dblock.RunLease()
+	}
 	if ask.Runs != nil || object.Deleting(q.dblock) {
 		return ask
 	}
@@ -233,6 +237,7 @@ func (q request) Facts(row *ledger.Row, asked ledger.Claim) Facts {
 	f.LetIn, f.Workload, f.Selector = q.open(), q.holder.uid, q.holder.selector
 	if q.open() || q.toldToStop() != nil {
 		_, run := q.dblock.Labels[v1alpha1.LabelRun]
+		run = run || q.dblock.RunLease() > 0
 		f.External, f.Unstoppable, f.Told = q.holder.external(), q.holder.external() && !run, q.toldToStop()
 	}
 	return f

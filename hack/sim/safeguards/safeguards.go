@@ -58,7 +58,8 @@ var safeguards = []safeguard{
 	{"holders on the old ledger", internal + "binding/change.go", "if len(holders) > 0 {", "if false {"},
 	{"the old ledger is closed", internal + "binding/change.go", "due && old.MoveOut(", "false && old.MoveOut("},
 	{"an old ledger out of reach", internal + "binding/change.go", "if reached || len(unseen) == 0 {", "if true {"},
-	{"a lock that is made again", internal + "binding/binding.go", "if last != nil {", "if false {"},
+	{"a lock that is made again", internal + "binding/first.go", "b.last.Get(nameOf(lock)); known", "b.last.Get(nameOf(lock)); known && false"},
+	{"a second install stands back", internal + "claim/binding.go", "case foreign:", "case foreign && false:"},
 	{"a second install is refused", internal + "binding/binding.go", "bound.Next = refuse(bound.Next, now)", ""},
 
 	// An absence that was not seen to happen is no proof.

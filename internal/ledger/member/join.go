@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -100,7 +101,7 @@ func (j *Joiner) join(ctx context.Context, wanted schema.Schema, config *pgx.Con
 		j.waiting, j.version = s, options.ConfigVersion
 		return nil, err
 	}
-	m := &Member{session: s, changed: options.Changed}
+	m := &Member{session: s, changed: options.Changed, joined: time.Now()}
 	if err == nil {
 		err = m.start(ctx, wanted.Version(), options)
 	}

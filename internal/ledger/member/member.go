@@ -28,6 +28,7 @@ type Member struct {
 	running  sync.WaitGroup
 	changed  func(ledger.Change)
 
+	joined     time.Time
 	ledgerID   string
 	instance   string
 	budget     int
@@ -40,6 +41,9 @@ func (m *Member) Context() context.Context { return m.session.Context() }
 
 // LedgerID is the ledger's UUID.
 func (m *Member) LedgerID() string { return m.ledgerID }
+
+// Age is how long the session has lasted.
+func (m *Member) Age() time.Duration { return time.Since(m.joined) }
 
 // Instance is the same for two members only if they are on one database, at whatever addresses.
 func (m *Member) Instance() string { return m.instance }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -31,17 +30,6 @@ func newRunAnnotation() string { return v1alpha1.AnnotationRunPrefix + rand.Stri
 
 func releasing(request *v1alpha1.DBLock) bool {
 	return metav1.HasAnnotation(request.ObjectMeta, v1alpha1.AnnotationReleasing)
-}
-
-// longestRunLease returns zero if no run is at work under a request.
-func longestRunLease(request *v1alpha1.DBLock) (longest time.Duration) {
-	for key, value := range request.Annotations {
-		if strings.HasPrefix(key, v1alpha1.AnnotationRunPrefix) && request.Status.Phase == v1alpha1.PhaseAcquired {
-			duration, _ := time.ParseDuration(value)
-			longest = max(longest, duration)
-		}
-	}
-	return longest
 }
 
 // stopError says that a holder must stop, and is waited for.
@@ -126,7 +114,7 @@ func (r *release) do(ctx context.Context) error {
 	mark, marked := request.Annotations[v1alpha1.AnnotationFailed]
 	switch {
 	case r.repeated:
-	case r.lost != nil || longestRunLease(request) > 0:
+	case r.lost != nil || request.RunLease() > 0:
 		if _, err := annotate(ctx, r.cluster, request, map[string]*string{v1alpha1.AnnotationFailed: new("true")}); client.IgnoreNotFound(err) != nil {
 			return err
 		}
@@ -142,14 +130,14 @@ func (r *release) do(ctx context.Context) error {
 
 // awaitRuns waits for each run to say that it has ended, or for its lease, within which its guard kills its command.
 func (r *release) awaitRuns(ctx context.Context) error {
-	longest := longestRunLease(r.request)
+	longest := r.request.RunLease()
 	if longest == 0 {
 		return nil
 	}
 	render.Sayf(r.progress, "dblock: a run under dblock/%s has not ended, so no success is recorded; waiting up to %s for it to stop", r.request.Name, longest)
 	wait, cancel := context.WithTimeout(ctx, longest)
 	defer cancel()
-	_, err := r.cluster.Await(wait, r.request.Name, func(l *v1alpha1.DBLock) bool { return l.UID != r.request.UID || longestRunLease(l) == 0 })
+	_, err := r.cluster.Await(wait, r.request.Name, func(l *v1alpha1.DBLock) bool { return l.UID != r.request.UID || l.RunLease() == 0 })
 	if wait.Err() != nil {
 		return ctx.Err()
 	}

@@ -1,6 +1,6 @@
 -- What a cluster's lock has left for other keys or another database. See routines/58_move.sql.
 create table if not exists dblock.moves (
-    -- An advisory key, or for a lock that has left the database also its NAMESPACE/NAME.
+    -- An advisory key; the NAMESPACE/NAME of a lock that has left the database; or that name with the keys that the lock had.
     key text collate "C" not null,
     cluster text not null,
     lock text not null,

@@ -1,19 +1,36 @@
 -- A cluster that gives a lock other keys or another database closes what that leaves behind. A cluster
 -- that lags then grants nothing on it, beside holders that this ledger could not keep it apart from.
 
+-- Names a lock together with the keys that it has in one cluster.
+create or replace function dblock.lock_version(its_lock text, keys text[]) returns text
+language plpgsql immutable as $$
+begin
+    return array_to_string(its_lock || keys, ' ');
+end $$;
+
+-- The values of dblock.moves.key that would close a lock with these keys.
+create or replace function dblock.move_keys(its_lock text, keys text[]) returns text[]
+language plpgsql immutable as $$
+begin
+    return keys || its_lock || dblock.lock_version(its_lock, keys);
+end $$;
+
 -- A cluster that seems alone closes them too: one that is idle or drained has no member.
-create or replace function dblock.move_out(me int, its_lock text, keys text[], its_new_keys text[], its_destination text) returns void
+create or replace function dblock.move_out(me int, its_lock text, old_keys text[], its_new_keys text[], its_destination text) returns void
 language plpgsql as $$
+declare
+    left_behind text[] := case when its_destination <> '' then old_keys || its_lock
+        else array(select unnest(old_keys) except select unnest(its_new_keys)) || dblock.lock_version(its_lock, old_keys) end;
 begin
     perform dblock.enter(me);
     -- A cluster that skips one of several changes can still follow.
     update dblock.moves set new_keys = its_new_keys
     where lock = its_lock and cluster = (select cluster from dblock.members where id = me) and new_keys <> its_new_keys;
     insert into dblock.moves
-    select distinct k, m.cluster, its_lock, m.cluster_name, m.reference, its_new_keys, its_destination from dblock.members m, unnest(keys) k where m.id = me
+    select distinct k, m.cluster, its_lock, m.cluster_name, m.reference, its_new_keys, its_destination from dblock.members m, unnest(left_behind) k where m.id = me
     on conflict (key, cluster, lock) do update set destination = excluded.destination where moves.destination <> excluded.destination;
     if found then
-        perform dblock.tell_of_move(its_lock, keys);
+        perform dblock.tell_of_move(its_lock, old_keys);
     end if;
 end $$;
 
@@ -22,7 +39,8 @@ create or replace function dblock.move_back(me int, its_lock text, keys text[], 
 language plpgsql as $$
 begin
     perform dblock.enter(me);
-    delete from dblock.moves where key = any (keys) and (all_clusters or cluster = (select cluster from dblock.members where id = me));
+    delete from dblock.moves
+    where key = any (dblock.move_keys(its_lock, keys)) and (all_clusters or cluster = (select cluster from dblock.members where id = me));
     if found then
         perform dblock.tell_of_move(its_lock, keys);
     end if;
@@ -32,11 +50,10 @@ create or replace function dblock.tell_of_move(its_lock text, keys text[]) retur
 language plpgsql as $$
 begin
     perform dblock.tell(dblock.sample(its_lock, '{}') || jsonb_build_object('mutexes',
-        (select jsonb_agg(jsonb_build_object('key', k)) from unnest(keys) k where k <> its_lock)), '{}', false);
+        (select jsonb_agg(jsonb_build_object('key', k)) from unnest(keys) k)), '{}', false);
 end $$;
 
--- Another cluster has closed the claim's lock, or one of its keys. A lock's own
--- old keys stay open to it, since dblock.rekeyed keeps its two versions apart.
+-- Another cluster has closed the claim's lock, or one of its keys.
 create or replace function dblock.moved(claim_seq bigint, asked jsonb) returns boolean
 language plpgsql stable as $$
 begin
@@ -45,9 +62,9 @@ begin
     end if;
     return exists (
         select from dblock.claims c join dblock.members own on own.id = c.member, dblock.moves m
-        where c.seq = claim_seq and m.cluster <> own.cluster and (m.destination <> '' or m.lock <> c.lock)
-            and m.key = any (c.lock || array(
-                select jsonb_array_elements_text(coalesce(asked -> 'lockKeys', '[]') || jsonb_path_query_array(asked, '$.mutexes[*].key')))));
+        where c.seq = claim_seq and m.cluster <> own.cluster and m.key = any (
+            dblock.move_keys(c.lock, array(select jsonb_array_elements_text(asked -> 'lockKeys')))
+            || array(select jsonb_array_elements_text(jsonb_path_query_array(asked, '$.mutexes[*].key')))));
 end $$;
 
 -- Says that the member's Secret leads elsewhere now, so that it no longer counts as having arrived here.

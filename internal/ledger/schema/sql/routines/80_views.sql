@@ -81,6 +81,6 @@ begin
     return jsonb_build_object(
         'holders', dblock.entries(holders[:most]), 'holder_count', cardinality(holders),
         'queue', dblock.entries(queue[:most]), 'waiting', cardinality(queue),
-        'moves', (select jsonb_agg(m order by cluster, lock, key) from dblock.moves m where key = any (keys || its_lock)),
+        'moves', (select jsonb_agg(m order by cluster, lock, key) from dblock.moves m where key = any (dblock.move_keys(its_lock, keys))),
         'pause', (select to_jsonb(p) from dblock.pauses p where lock = its_lock));
 end $$;
