@@ -402,3 +402,57 @@ func TestARunKeepsItsTurnBetweenStepsWhenItsLockIsMadeAgainElsewhere(t *testing.
 	e.must(f.at("v1").Delete(e.Context(), "deploy", metav1.DeleteOptions{}))
 	e.awaitStart("job/next")
 }
+
+func TestAMoveWaitsForARequestThatWasReplacedWhileItsLedgerWasOutOfReach(t *testing.T) {
+	e := setup(t)
+	request := requestOnOrders("deploy")
+	e.create(newSecret("credentials", keys{"uri": e.tenantDatabase().URL()}), withSecret(newLock(orders), "credentials"), request)
+	e.awaitPhase("deploy", v1alpha1.PhaseAcquired)
+	e.enqueue(newJob("next", orders))
+	e.must(e.controller.Kill())
+	e.put(request)
+	e.repoint("credentials", e.tenantDatabase().URL())
+	e.must(e.controller.Start())
+	e.wantChangeToWaitFor(orders, "dblock/deploy", "next")
+	e.wantPhase("deploy", v1alpha1.PhaseAcquired)
+	e.delete(request)
+	e.awaitStart("job/next")
+}
+
+func TestAClusterCanFollowARenameThatWasMadeDuringAMoveThatWasCalledOff(t *testing.T) {
+	east, west := setupTwo(t)
+	old, run := shareThroughSecrets(east, west)
+	west.exit(run, 0)
+	east.exit(east.awaitStart("job/next"), 0)
+	west.repoint("credentials", west.tenantDatabase().URL())
+	west.patch(newLock(orders), rename)
+	east.awaitChange(orders, "cluster west has moved DBLock")
+	west.create(newJob("away", orders))
+	west.exit(west.awaitStart("job/away"), 0)
+
+	west.repoint("credentials", old.URL())
+	east.awaitChange(orders, "cluster west has given DBLock")
+	east.patch(newLock(orders), rename)
+	east.create(newJob("last", orders))
+	east.awaitStart("job/last")
+}
+
+func TestAMoveStopsNoHolderThatARaisedLimitLetIn(t *testing.T) {
+	e := setup(t)
+	e.mayOverlap(orders)
+	limit := func(n int) {
+		e.patch(newLock(orders), fmt.Sprintf(`{"spec": {"mutexes": [{"name": "orders", "limit": %d}]}}`, n))
+	}
+	lock := withSecret(lockOn(orders, v1alpha1.Mutex{Name: orders, Limit: 1}), "credentials")
+	e.create(newSecret("credentials", keys{"uri": e.tenantDatabase().URL()}), lock, newJob("first", orders))
+	e.awaitStart("job/first")
+	limit(3)
+	e.create(newJob("second", orders))
+	second := e.awaitStart("job/second")
+	limit(1)
+	e.repoint("credentials", e.tenantDatabase().URL())
+	e.awaitHolding(second, v1alpha1.ReasonReasserted)
+	e.create(newJob("next", orders))
+	e.wantNoStartFor(timing.ConflictWait+4*grace, "job/next")
+	e.wantRunning(second)
+}

@@ -30,10 +30,27 @@ func (c change) stampedHolders(ctx context.Context) (holders []ledger.Entry, _ e
 		there := stamp.Address == c.bound.Database || stamp.Ledger == c.bound.Ledger && stamp.Ledger != ""
 		if there && !seen[stamp.Claim.Ref] && c.Tenancy.Allows(stamp.Claim, stamp.Database) {
 			seen[stamp.Claim.Ref] = true
-			holders = append(holders, ledger.Entry{Cluster: c.ClusterUID, Row: ledger.Row{Claim: stamp.Claim, State: ledger.StateHeld, Token: stamp.Token}})
+			holders = append(holders, c.ownHolder(stamp.Claim, stamp.Token))
+		}
+	}
+	unstamped, failure := c.unstampedHolders(ctx)
+	return append(holders, unstamped...), cmp.Or(err, failure)
+}
+
+// unstampedHolders returns the lock's requests that have their turn by their status alone, as after kubectl replace.
+func (c change) unstampedHolders(ctx context.Context) (holders []ledger.Entry, _ error) {
+	requests, err := c.Cluster.DBLocks(ctx, c.lock.Namespace, read.ByLock, c.lock.Name)
+	for i := range requests {
+		if request := &requests[i]; object.HasTurn(request) && object.StampOf(request) == nil {
+			claim := ledger.Claim{Ref: object.RefTo(ledger.KindRequest, request), Lock: c.lock.Name, Holder: "dblock/" + request.Name}
+			holders = append(holders, c.ownHolder(claim, request.Status.Token))
 		}
 	}
 	return holders, err
+}
+
+func (c change) ownHolder(claim ledger.Claim, token int64) ledger.Entry {
+	return ledger.Entry{Cluster: c.ClusterUID, Row: ledger.Row{Claim: claim, State: ledger.StateHeld, Token: token}}
 }
 
 // stamps returns those of the pods and requests in an index that may be at work.

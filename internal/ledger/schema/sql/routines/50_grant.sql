@@ -211,7 +211,9 @@ begin
         join dblock.claims other on other.seq = h.seq
         where w.seq = c.seq and (not older_only or other.token < c.token and not (other.mark is not null and dblock.idle(other.claim, other.pods)))
         group by w.key, w.shared, w.cap
-        having not w.shared or bool_or(not h.shared) or count(*) + 1 > least(min(h.cap), w.cap));
+        having not w.shared or bool_or(not h.shared) or count(*) + 1 > least(
+            -- A hold that is put back has the limit of its grant, which its own lock may have raised since.
+            min(h.cap) filter (where other.lock <> c.lock or other.token > c.token), w.cap));
 end $$;
 
 -- Marks a hold under which nothing runs, if a later one that it conflicts with has been put

@@ -44,6 +44,9 @@ begin
     if found then
         perform dblock.tell_of_move(its_lock, keys);
     end if;
+    -- Keys that it left on the way stay closed, and now lead here.
+    update dblock.moves set destination = '', new_keys = keys
+    where lock = its_lock and cluster = (select cluster from dblock.members where id = me);
 end $$;
 
 create or replace function dblock.tell_of_move(its_lock text, keys text[]) returns void
