@@ -155,7 +155,9 @@ func (e *env) awaitPodReason(name, reason string) (found corev1.PodCondition) {
 		var pod corev1.Pod
 		e.must(e.get(name, &pod))
 		for _, found = range pod.Status.Conditions {
-			if found.Type == v1alpha1.PodConditionAcquired && found.Reason == reason {
+			// While its lock is new, a pod is Waiting but has no place in the queue.
+			unbound := strings.Contains(found.Message, "status.binding")
+			if found.Type == v1alpha1.PodConditionAcquired && found.Reason == reason && !unbound {
 				return nil
 			}
 		}

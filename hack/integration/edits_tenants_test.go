@@ -109,3 +109,29 @@ func TestANewKeyAndThenARepointLetNoOtherNamespaceIn(t *testing.T) {
 	b.create(newJob("last", orders))
 	b.awaitStart("job/last")
 }
+
+func TestALockThatComesToTheSharedDatabaseClosesNoKeyThatItMayNotLock(t *testing.T) {
+	e := setup(t)
+	lock := withSecret(lockOn(orders, v1alpha1.Mutex{Name: orders, Key: "42"}), "credentials")
+	e.create(newSecret("credentials", keys{"uri": e.tenantDatabase().URL()}), lock)
+	e.awaitBound(orders)
+	e.delete(newLock(orders))
+	e.create(newLock(orders, "renamed"), newJob("next", orders))
+	e.awaitStart("job/next")
+	if closed := queryOne[int](e, e.db, "SELECT count(*) FROM dblock.moves WHERE key = '42'"); closed > 0 {
+		t.Error("the key 42 was closed on the controller's own database")
+	}
+}
+
+func TestANewLockWaitsForTheHolderOfAGlobalMutexThatIsRenamedInAnotherNamespace(t *testing.T) {
+	a, b := setupTenants(t, "--global-namespaces=*")
+	a.create(global(newLock(orders, orders)), newJob("first", orders))
+	run := a.awaitStart("job/first")
+	b.create(newJob("next", orders), global(newLock(orders, "renamed")))
+	a.patch(newLock(orders), `{"spec": {"mutexes": [{"name": "renamed", "scope": "Global"}]}}`)
+	b.awaitChange(orders, "job/first")
+	a.delete(newLock(orders))
+	b.wantChangeToWaitFor(orders, "job/first", "next")
+	a.exit(run, 0)
+	b.awaitStart("job/next")
+}

@@ -241,6 +241,75 @@ func TestALockThatLagsRunsBesideNoLockOnItsNewKeys(t *testing.T) {
 	}
 }
 
+func TestClustersThatTookDifferentPathsMeetOnTheSameKeys(t *testing.T) {
+	east, west := setupTwo(t)
+	renameTo := func(e *env, mutex string) { e.patch(newLock(orders), `{"spec": {"mutexes": [{"name": "`+mutex+`"}]}}`) }
+	settle := func(e *env, mutex string) {
+		e.awaitStatus(orders, "a binding on "+mutex, func(s v1alpha1.DBLockStatus) bool { return s.Binding != nil && s.Binding.Mutexes[0].Name == mutex })
+	}
+	both := func(do func(*env, string), mutex string) { do(east, mutex); do(west, mutex) }
+	east.create(newLock(orders))
+	west.create(newLock(orders))
+	both(settle, orders)
+	both(renameTo, "second")
+	both(settle, "second")
+	renameTo(east, orders)
+	settle(east, orders)
+
+	both(renameTo, "third")
+	for _, e := range []*env{east, west} {
+		e.create(newJob("last", orders))
+		e.exit(e.awaitStart("job/last"), 0)
+	}
+}
+
+func TestARevertOpensNoKeyWhileALockIsOnItsWayBack(t *testing.T) {
+	east, west := setupTwo(t)
+	for _, e := range []*env{east, west} {
+		e.create(newLock("migrate", "schema"), newLock("backup", "schema"))
+		e.awaitBound("migrate", "backup")
+	}
+	east.patch(newLock("migrate"), rename)
+	east.delete(newLock("backup"))
+	east.create(newJob("first", "migrate"))
+	run := east.awaitStart("job/first")
+	west.create(newJob("next", "backup"))
+
+	east.patch(newLock("migrate"), `{"spec": {"mutexes": [{"name": "schema"}]}}`)
+	east.create(newLock("backup", "schema"))
+	east.awaitBound("backup")
+	west.wantChangeToWaitFor("backup", "cluster east has given DBLock", "next")
+	east.exit(run, 0)
+	west.awaitStart("job/next")
+}
+
+func TestAKeyThatEveryClusterHasLeftIsOpenToAnID(t *testing.T) {
+	east, west := setupTwo(t)
+	for _, e := range []*env{east, west} {
+		e.create(newLock("tenant", "tenant-{id}"), newLock("vip", "tenant-7"))
+		e.awaitBound("tenant", "vip")
+	}
+	east.patch(newLock("vip"), rename)
+	west.awaitChange("vip", "cluster east has given DBLock")
+	west.create(newJob("next", "tenant", withID("7")))
+	west.wantMention(west.awaitPodReason(west.awaitPods("next", 1)[0].Name, v1alpha1.ReasonLockChanged).Message, "delete from dblock.moves")
+	west.patch(newLock("vip"), rename)
+	west.awaitStart("job/next")
+}
+
+func TestANewWriterWaitsForTheReadersOfARenamedMutex(t *testing.T) {
+	e := setup(t)
+	schema := v1alpha1.Mutex{Name: "schema", Mode: v1alpha1.ModeShared}
+	e.create(lockOn("feed", schema), lockOn("report", schema), newJob("first", "report"))
+	run := e.awaitStart("job/first")
+	e.awaitBound("feed")
+	e.patch(newLock("feed"), `{"spec": {"mutexes": [{"name": "renamed", "mode": "Shared"}]}}`)
+	e.create(newLock("update", "renamed"), newJob("next", "update"))
+	e.delete(newLock("report"))
+	e.wantChangeToWaitFor("update", "job/first", "next")
+	e.handOver(run, 0)
+}
+
 func TestANewLockWaitsForTheHolderOfOneThatIsEditedInTheSameApply(t *testing.T) {
 	e := setup(t)
 	e.create(newLock("migrate"), newJob("first", "migrate"), newJob("next", "backup"))
@@ -250,6 +319,9 @@ func TestANewLockWaitsForTheHolderOfOneThatIsEditedInTheSameApply(t *testing.T) 
 	e.patch(newLock("migrate"), rename)
 	e.awaitChange("backup", "job/first")
 	e.delete(newLock("migrate"))
+	e.create(newLock("nightly", "renamed"), newLock("weekly", "renamed"))
+	e.awaitChange("nightly", "job/first")
+	e.awaitChange("weekly", "job/first")
 	e.wantChangeToWaitFor("backup", "job/first", "next")
 	e.handOver(run, 0)
 }
@@ -259,8 +331,9 @@ func TestALockThatIsRenamedDuringAMoveWaitsInItsPlace(t *testing.T) {
 	_, run := shareThroughSecrets(east, west)
 	east.repoint("credentials", east.tenantDatabase().URL())
 	east.awaitChange(orders, west.seenFromAfar("job/first"))
-	east.delete(newLock(orders))
 	east.create(withSecret(newLock("invoices", orders), "credentials"), newJob("last", "invoices"))
+	east.awaitBound("invoices")
+	east.delete(newLock(orders))
 	east.wantChangeToWaitFor("invoices", west.seenFromAfar("job/first"), "last")
 	west.exit(run, 0)
 	east.awaitStart("job/last")

@@ -276,6 +276,13 @@ func TestTwoInstallsThatHaveEachBoundALockAgreeOnOne(t *testing.T) {
 
 	e.must(first.Start())
 	e.must(e.controller.Start())
+	// Each may grant until it has noticed the other.
+	for lock, wasFirsts := range map[string]bool{"backup": true, "migrate": false} {
+		e.awaitStatus(lock, "a move by the other install", func(s v1alpha1.DBLockStatus) bool {
+			isFirsts := s.Binding.Ledger == backup.Status.Binding.Ledger
+			return s.Binding.Next != nil || isFirsts != wasFirsts
+		})
+	}
 	e.create(newJob("first", "backup"))
 	run := e.awaitStart("job/first")
 	e.create(newJob("next", "migrate"))
@@ -421,9 +428,7 @@ func TestAMoveWaitsForARequestThatWasReplacedWhileItsLedgerWasOutOfReach(t *test
 
 func TestAClusterCanFollowARenameThatWasMadeDuringAMoveThatWasCalledOff(t *testing.T) {
 	east, west := setupTwo(t)
-	old, run := shareThroughSecrets(east, west)
-	west.exit(run, 0)
-	east.exit(east.awaitStart("job/next"), 0)
+	old := finishSharing(east, west)
 	west.repoint("credentials", west.tenantDatabase().URL())
 	west.patch(newLock(orders), rename)
 	east.awaitChange(orders, "cluster west has moved DBLock")
@@ -455,4 +460,48 @@ func TestAMoveStopsNoHolderThatARaisedLimitLetIn(t *testing.T) {
 	e.create(newJob("next", orders))
 	e.wantNoStartFor(timing.ConflictWait+4*grace, "job/next")
 	e.wantRunning(second)
+}
+
+// finishSharing leaves both clusters on the lock orders, with nothing held.
+func finishSharing(east, west *env) pgtest.Database {
+	east.Helper()
+	db, run := shareThroughSecrets(east, west)
+	west.exit(run, 0)
+	east.exit(east.awaitStart("job/next"), 0)
+	return db
+}
+
+func TestALockThatIsCreatedDuringAMoveGrantsOnOneLedger(t *testing.T) {
+	east, west := setupTwo(t)
+	finishSharing(east, west)
+	moved := east.tenantDatabase()
+	east.repoint("credentials", moved.URL())
+	west.awaitChange(orders, "cluster east has moved DBLock")
+
+	west.create(withSecret(newLock("fresh"), "credentials"), newJob("lagging", "fresh"))
+	run := west.awaitStart("job/lagging")
+	east.create(withSecret(newLock("fresh"), "credentials"), newJob("ahead", "fresh"))
+	east.wantChangeToWaitFor("fresh", "cluster west", "ahead")
+	west.repoint("credentials", moved.URL())
+	east.awaitQueue("fresh", west.seenFromAfar("job/lagging"), "job/ahead")
+	west.exit(run, 0)
+	east.awaitStart("job/ahead")
+}
+
+func TestAClusterCanFollowAMoveAndALaterRenameAtOnce(t *testing.T) {
+	east, west := setupTwo(t)
+	finishSharing(east, west)
+	moved := east.tenantDatabase()
+	east.repoint("credentials", moved.URL())
+	west.awaitChange(orders, "cluster east has moved DBLock")
+	east.create(newJob("moved", orders))
+	east.exit(east.awaitStart("job/moved"), 0)
+	east.patch(newLock(orders), rename)
+	east.create(newJob("renamed", orders))
+	east.exit(east.awaitStart("job/renamed"), 0)
+
+	west.repoint("credentials", moved.URL())
+	west.patch(newLock(orders), rename)
+	west.create(newJob("last", orders))
+	west.awaitStart("job/last")
 }

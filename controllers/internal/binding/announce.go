@@ -18,7 +18,7 @@ const askAgain = 30 * time.Second
 
 // hasAnnounced reports whether an announcement, which may be nil, stands and is this controller's own.
 func (b *Binder) hasAnnounced(lock *v1alpha1.DBLock, next *v1alpha1.NextBinding) bool {
-	known, ok := b.announced.Load(nameOf(lock))
+	known, ok := b.announced.Get(nameOf(lock))
 	return ok && next != nil && !terms.EverRefused(next) && known.(*v1alpha1.DBLock).Status.Binding.Next.Since.Equal(&next.Since)
 }
 

@@ -15,10 +15,10 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/utils/lru"
 
 	"dblock.dev/dblock/api/v1alpha1"
@@ -51,13 +51,19 @@ type Binder struct {
 	last *lru.Cache
 	// seen has the time at which each lock with no binding was first seen, by its UID.
 	seen *lru.Cache
-	// announced has each lock, by name, as it was when this controller announced a change that is still under way.
-	announced sync.Map
+	// announced has each lock, by name, as it was when this controller announced a change that is still
+	// under way. A lock that is deleted meanwhile stays for a while, since a new lock may take its place.
+	announced *cache.LRUExpireCache
+	// repointed has, by database.Ref, a binding on the ledger that its Secret has left, until the other clusters have followed.
+	repointed *lru.Cache
 }
 
 // New returns a Binder.
 func New(options Options) *Binder {
-	return &Binder{Options: options, last: lru.New(remembered), seen: lru.New(remembered)}
+	return &Binder{
+		Options: options, last: lru.New(remembered), seen: lru.New(remembered),
+		announced: cache.NewLRUExpireCache(remembered), repointed: lru.New(remembered),
+	}
 }
 
 // Step is how a lock's binding stands.
@@ -81,7 +87,7 @@ func (b *Binder) Step(ctx context.Context, lock *v1alpha1.DBLock, state database
 	if err == nil && step.Binding != nil {
 		b.last.Add(nameOf(lock), step.Binding)
 		if step.Binding.Next == nil {
-			b.announced.Delete(nameOf(lock))
+			b.announced.Remove(nameOf(lock))
 		}
 	}
 	return step, err
@@ -121,6 +127,7 @@ func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database
 		// It is the same database, by another address or another Secret.
 		bound.Database, bound.Secret = here.Address, string(here.Database)
 	}
+	c.noteRepointed()
 	if !c.leaving() && !c.rekeyed() {
 		if !terms.EverRefused(bound.Next) {
 			bound.Next = nil
@@ -131,7 +138,7 @@ func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database
 	announced := *lock
 	announced.Status = v1alpha1.DBLockStatus{Binding: bound.DeepCopy()}
 	if here.Is(bound.Next) {
-		b.announced.Store(nameOf(lock), &announced)
+		b.announced.Add(nameOf(lock), &announced, time.Hour)
 	}
 	if terms.Foreign(&announced, here, now) {
 		return Step{Binding: bound, Foreign: true}, nil
@@ -146,7 +153,7 @@ func peersOf(lock *v1alpha1.DBLock, known []v1alpha1.Peer, members []ledger.Peer
 		ref := database.ParseRef(reference)
 		return ref.Own() || ref.Namespace == lock.Namespace
 	}
-	wide := slices.ContainsFunc(lock.Spec.Mutexes, func(m v1alpha1.Mutex) bool { return m.Key != "" || m.Scope == v1alpha1.ScopeGlobal })
+	wide := slices.ContainsFunc(terms.BoundMutexes(lock), isWide)
 	var peers []v1alpha1.Peer
 	for _, member := range members {
 		if wide || near(member.Reference) {

@@ -52,12 +52,16 @@ func (c change) settle() Step {
 
 // takeEffect settles the change, or says what it waits for. due is false while the announcement is new.
 func (c change) takeEffect(ctx context.Context, due bool) (Step, error) {
-	step, err := c.obstacle(ctx, due)
+	step, err := c.oldHolders(ctx, due)
 	if err == nil && due && step.Wait == nil {
 		// Only now, or the keys' other users would wait for a change that may never come. One may just have got in.
 		if err = c.closeKeys(ctx); err == nil {
-			step, err = c.obstacle(ctx, due)
+			step, err = c.oldHolders(ctx, due)
 		}
+	}
+	if err == nil && step.Wait == nil {
+		// This comes after closeKeys has said where the lock is going, or two clusters could each wait to follow the other.
+		step.Wait, err = c.followOthers(ctx)
 	}
 	switch {
 	case err != nil:
@@ -76,16 +80,20 @@ func (c change) leaving() bool { return terms.LedgerOf(c.bound) != c.here }
 
 func (c change) oldKeys() []pglock.Key { return terms.Keys(terms.AsBound(c.lock, c.bound)) }
 
-// obstacle returns a step with no Wait if nobody holds the old binding.
-func (c change) obstacle(ctx context.Context, due bool) (step Step, err error) {
+// leavesKeysHere reports whether the lock is giving up keys on its new ledger. It may
+// bring keys from a database of its own that its namespace has no right to here.
+func (c change) leavesKeysHere() bool {
+	old := terms.Mutexes(terms.AsBound(c.lock, c.bound), terms.AnyID)
+	return c.rekeyed() && (!c.leaving() || c.Tenancy.MayLock(c.lock.Namespace, old, c.here.Database))
+}
+
+// oldHolders returns a step with no Wait if nobody holds the old binding.
+func (c change) oldHolders(ctx context.Context, due bool) (step Step, err error) {
 	if c.leaving() {
 		step, err = c.leaveLedger(ctx, due)
 	}
-	if err == nil && step.Wait == nil && c.rekeyed() {
+	if err == nil && step.Wait == nil && c.leavesKeysHere() {
 		step, err = c.leaveKeys(ctx)
-	}
-	if err == nil && step.Wait == nil {
-		step.Wait, err = c.followOthers(ctx)
 	}
 	return step, err
 }
@@ -100,7 +108,7 @@ func (c change) closeKeys(ctx context.Context) error {
 			}
 		}
 	}
-	if !c.rekeyed() {
+	if !c.leavesKeysHere() {
 		return nil
 	}
 	return c.session.MoveOut(ctx, c.lock.Namespace, c.lock.Name, c.oldKeys(), terms.Keys(c.lock), "")

@@ -5,7 +5,10 @@ import (
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/controllers/internal/backend"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/read"
 	"dblock.dev/dblock/controllers/internal/terms"
@@ -17,23 +20,35 @@ import (
 
 // first returns the binding that a lock starts from, or how long to wait for it.
 func (b *Binder) first(ctx context.Context, lock *v1alpha1.DBLock, here terms.Ledger) (*v1alpha1.Binding, time.Duration, error) {
-	if last, known := b.last.Get(nameOf(lock)); known {
-		return withoutChange(last.(*v1alpha1.Binding)), 0, nil
-	}
-	stamps, err := b.stamps(ctx, lock.Namespace, read.ByLock, lock.Name)
+	bound, err := b.predecessor(ctx, lock, here)
 	if err != nil {
 		return nil, 0, err
 	}
-	if i := slices.IndexFunc(stamps, func(s *object.Stamp) bool { return s.Claim.Lock == lock.Name && b.Tenancy.Allows(s.Claim, s.Database) }); i >= 0 {
-		return fromStamp(lock, stamps[i], here), 0, nil
+	if bound == nil {
+		bound = b.fresh(lock, here)
 	}
-	if bound := b.takeOverChange(ctx, lock, here); bound != nil {
-		return bound, 0, nil
+	bound = b.withChangingLocks(bound, lock, here)
+	// One that has a change to make must announce it at once, for others to see.
+	if terms.LedgerOf(bound) == here && !terms.Rekeyed(lock, bound) {
+		if wait, err := b.awaitOtherEdits(ctx, lock); wait > 0 || err != nil {
+			return nil, wait, err
+		}
 	}
-	if wait, err := b.awaitOtherEdits(ctx, lock); wait > 0 || err != nil {
-		return nil, wait, err
+	return bound, 0, nil
+}
+
+// predecessor returns the binding of an earlier lock of the same name, as this controller remembers it or a holder's stamp shows it, or nil.
+func (b *Binder) predecessor(ctx context.Context, lock *v1alpha1.DBLock, here terms.Ledger) (*v1alpha1.Binding, error) {
+	if last, known := b.last.Get(nameOf(lock)); known {
+		return withoutChange(last.(*v1alpha1.Binding)), nil
 	}
-	return bindingOn(here, lock), 0, nil
+	stamps, err := b.stamps(ctx, lock.Namespace, read.ByLock, lock.Name)
+	for _, stamp := range stamps {
+		if stamp.Claim.Lock == lock.Name && b.Tenancy.Allows(stamp.Claim, stamp.Database) {
+			return fromStamp(lock, stamp, here), err
+		}
+	}
+	return nil, err
 }
 
 func bindingOn(on terms.Ledger, lock *v1alpha1.DBLock) *v1alpha1.Binding {
@@ -61,24 +76,62 @@ func fromStamp(lock *v1alpha1.DBLock, stamp *object.Stamp, here terms.Ledger) *v
 	return bound
 }
 
-// takeOverChange returns what a lock of the same namespace is leaving on its way to one of this lock's keys, or nil.
-// The new lock must wait for that one's holders by itself, since that one may be deleted in its favour.
-func (b *Binder) takeOverChange(ctx context.Context, lock *v1alpha1.DBLock, here terms.Ledger) *v1alpha1.Binding {
-	for name, value := range b.announced.Range {
-		other := value.(*v1alpha1.DBLock)
-		if other.Namespace != lock.Namespace || !here.Is(other.Status.Binding.Next) || !terms.Compete(terms.Gaining(other), terms.Mutexes(lock, terms.AnyID)) {
-			continue
-		}
-		if live, err := read.Get[v1alpha1.DBLock](ctx, b.Cluster, read.Cache, other.Namespace, other.Name, ""); live == nil && err == nil {
-			// The change is this lock's from now on.
-			b.announced.Delete(name)
-		}
-		bound, kept := withoutChange(other.Status.Binding), terms.BoundMutexes(other)
-		left := slices.DeleteFunc(bound.Mutexes, func(m v1alpha1.BoundMutex) bool { return slices.Contains(kept, m) })
-		bound.Mutexes = append(left, terms.BoundMutexes(lock)...)
+// fresh returns the binding of a lock that has no predecessor. It is on the ledger that the lock's Secret
+// has left, if other clusters have yet to follow, since they may get the same lock there.
+func (b *Binder) fresh(lock *v1alpha1.DBLock, here terms.Ledger) *v1alpha1.Binding {
+	if old, known := b.repointed.Get(backend.RefOf(lock.Namespace, here.Database)); known {
+		bound := withoutChange(old.(*v1alpha1.Binding))
+		bound.Mutexes = terms.BoundMutexes(lock)
 		return bound
 	}
-	return nil
+	return bindingOn(here, lock)
+}
+
+// noteRepointed keeps [Binder.repointed] up to date for the lock's Secret.
+func (c change) noteRepointed() {
+	ref := backend.RefOf(c.lock.Namespace, c.here.Database)
+	if c.leaving() && c.oldDatabase() == ref && len(c.absentPeers()) > 0 {
+		c.repointed.Add(ref, c.bound.DeepCopy())
+	}
+	if old, known := c.repointed.Get(ref); known {
+		overridden := Overridden(c.lock, old.(*v1alpha1.Binding))
+		if c.bound = old.(*v1alpha1.Binding); overridden || !c.leaving() || len(c.absentPeers()) == 0 {
+			c.repointed.Remove(ref)
+		}
+	}
+}
+
+// withChangingLocks adds to a binding what other locks are leaving on their way to a lock's
+// keys. The lock must wait for their holders by itself, since they may be deleted in its favour.
+func (b *Binder) withChangingLocks(bound *v1alpha1.Binding, lock *v1alpha1.DBLock, here terms.Ledger) *v1alpha1.Binding {
+	mutexes := bound.Mutexes
+	for _, name := range b.announced.Keys() {
+		known, _ := b.announced.Get(name)
+		other, ok := known.(*v1alpha1.DBLock)
+		if !ok || !here.Is(other.Status.Binding.Next) || !terms.Compete(terms.Mutexes(other, terms.AnyID), terms.Mutexes(lock, terms.AnyID)) {
+			continue
+		}
+		// In another namespace, the name of a Secret or of a mutex that is not Global means something else.
+		old, near := other.Status.Binding, other.Namespace == lock.Namespace
+		if old.Database != here.Address && (near || terms.Database(old.Secret) == terms.Own) {
+			bound = withoutChange(old)
+		}
+		for _, mutex := range old.Mutexes {
+			left := !slices.Contains(terms.BoundMutexes(other), mutex)
+			// The other lock may have been the readers', and this one the writer's.
+			mutex.Shared = false
+			if left && (near || isWide(mutex)) && !slices.Contains(mutexes, mutex) {
+				mutexes = append(mutexes, mutex)
+			}
+		}
+	}
+	bound.Mutexes = mutexes
+	return bound
+}
+
+// isWide reports whether a mutex has the same key in every namespace.
+func isWide(mutex v1alpha1.BoundMutex) bool {
+	return mutex.Key != "" || mutex.Scope == v1alpha1.ScopeGlobal
 }
 
 // awaitOtherEdits returns how long a new lock is still to wait for the other locks of the same apply.
@@ -87,7 +140,11 @@ func (b *Binder) awaitOtherEdits(ctx context.Context, lock *v1alpha1.DBLock) (ti
 	if since, known := b.seen.Get(lock.UID); known {
 		return timing.Apply - b.Cluster.Now().Sub(since.(time.Time)), nil
 	}
-	if held, err := read.AnythingHeld(ctx, b.Cluster, lock.Namespace); !held || err != nil {
+	namespace := lock.Namespace
+	if slices.ContainsFunc(terms.BoundMutexes(lock), isWide) {
+		namespace = metav1.NamespaceAll
+	}
+	if held, err := read.AnythingHeld(ctx, b.Cluster, namespace); !held || err != nil {
 		return 0, err
 	}
 	b.seen.Add(lock.UID, b.Cluster.Now())

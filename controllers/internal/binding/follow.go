@@ -1,6 +1,7 @@
 package binding
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -26,15 +27,33 @@ func (c change) followOthers(ctx context.Context) (*cause.Cause, error) {
 		if move.Cluster == c.ClusterUID || move.Key == move.Lock && c.onLedgerOf(move) {
 			continue
 		}
-		// That cluster may have split the key among several locks, and it is enough to follow one.
-		followed := slices.ContainsFunc(described.Moves, func(m ledger.Move) bool {
-			return m.Cluster == move.Cluster && c.onLedgerOf(m) && c.onKeysOf(m)
-		})
-		if !followed {
-			return cause.Moved(move, HowToOverride(c.lock, c.bound)), err
+		if followed, failure := c.follows(ctx, move.Cluster, described.Moves); !followed {
+			return cause.Moved(move, HowToOverride(c.lock, c.bound)), cmp.Or(err, failure)
 		}
 	}
 	return nil, err
+}
+
+// follows reports whether the change leads to where a cluster's moves did. That cluster
+// may have split a key among several locks, and it is enough to follow one.
+func (c change) follows(ctx context.Context, cluster string, moves []ledger.Move) (bool, error) {
+	leadsHere := func(move ledger.Move) bool { return move.Cluster == cluster && c.onKeysOf(move) }
+	for _, move := range moves {
+		if move.Cluster != cluster || !c.onLedgerOf(move) {
+			continue
+		}
+		if leadsHere(move) {
+			return true, nil
+		}
+		if c.leaving() {
+			// It may have changed its keys since, which only the new ledger knows.
+			later, err := c.session.Describe(ctx, move.NewKeys, c.lock.Namespace, c.lock.Name, 0)
+			if err != nil || slices.ContainsFunc(later.Moves, leadsHere) {
+				return err == nil, err
+			}
+		}
+	}
+	return false, nil
 }
 
 // onLedgerOf reports whether the new ledger is the one that a moved lock has. Clusters may know one database by different addresses.

@@ -8,6 +8,7 @@ import (
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/sliceutil"
 	"dblock.dev/dblock/internal/timing"
 )
 
@@ -38,7 +39,7 @@ func NotGranted(verdict ledger.Verdict, claim ledger.Claim, row *ledger.Row, lim
 		return New(v1alpha1.ReasonPaused, "DBLock %s is paused, and this keeps its place: kubectl get dblock %[1]s -n %s shows why and until when", claim.Lock, claim.Namespace)
 	case ledger.Moved:
 		return New(v1alpha1.ReasonLockChanged, "another cluster has given one of its mutexes another key or database: make the same change here; "+
-			"any lock on that mutex says more in its condition Ready, and so does the table dblock.moves")
+			"or, if the two may run together, use the command in its lock's condition Ready, or else run in SQL: delete from dblock.moves where key in (%s)", keyList(claim))
 	case ledger.BudgetFull:
 		return New(v1alpha1.ReasonLockBudgetFull, "dblock has too few left of its %d advisory locks, half of the server's lock table: "+
 			"wait for holders to finish, or raise max_locks_per_transaction", limits.Budget)
@@ -197,4 +198,9 @@ type sqlError interface {
 func Refused(err error) *Cause {
 	return New(v1alpha1.ReasonAdmissionRefused, "at its last turn the API server refused the write that lets it in, "+
 		"so others go first and it tries again: exempt dblock's controller from that rule, or correct the object: %v", err)
+}
+
+// keyList returns a claim's keys as a list in SQL.
+func keyList(claim ledger.Claim) string {
+	return strings.Join(sliceutil.Map(claim.Mutexes, func(m ledger.Mutex) string { return "'" + m.Key.String() + "'" }), ", ")
 }

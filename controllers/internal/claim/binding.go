@@ -3,11 +3,11 @@ package claim
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/backend"
+	"dblock.dev/dblock/controllers/internal/binding"
 	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/read"
@@ -34,7 +34,7 @@ func (r *Runner) observeBinding(ctx context.Context, o *observation, lock *v1alp
 	case o.queues:
 		o.snapshot.Unbound, err = r.unbound(ctx, lock, on)
 	case lock != nil && lock.Status.Binding != nil:
-		// A binding passes an idle hold only while its ledger is out of reach, so a session that has lasted rules that out.
+		// A lock can move away from an idle hold only while the ledger is out of reach. The session's age shows that it was not.
 		o.snapshot.StillBound = terms.LedgerOf(lock.Status.Binding) == on && o.place.Member.Age() >= timing.Rebind
 	}
 	return err
@@ -58,29 +58,9 @@ func (r *Runner) unbound(ctx context.Context, lock *v1alpha1.DBLock, on terms.Le
 	case !terms.Bound(lock, on):
 		return cause.LockChanged(lock, lock.Namespace), nil
 	}
-	// The ledger can't know that another lock's holders are to have these keys too.
-	for _, mutex := range terms.Mutexes(lock, terms.AnyID) {
-		others, err := r.Cluster.DBLocks(ctx, "", read.ByGainedKey, mutex.Key.String())
-		if err != nil {
-			return nil, err
-		}
-		i := slices.IndexFunc(others, func(other v1alpha1.DBLock) bool {
-			return other.UID != lock.UID && r.comesTo(&other, lock.Namespace, on)
-		})
-		if i >= 0 {
-			return cause.LockChanged(&others[i], lock.Namespace), nil
-		}
+	other, err := binding.Incoming(ctx, r.Cluster, r.Tenancy, lock, on)
+	if other == nil {
+		return nil, err
 	}
-	return nil, nil
-}
-
-// comesTo reports whether a lock that has been changed is on its way to a namespace's ledger.
-func (r *Runner) comesTo(changed *v1alpha1.DBLock, namespace string, on terms.Ledger) bool {
-	if !terms.Usable(changed, r.Tenancy) {
-		return false
-	}
-	if next := changed.Status.Binding.Next; next != nil {
-		return on.Is(next)
-	}
-	return backend.RefOf(changed.Namespace, terms.DatabaseOf(changed)) == backend.RefOf(namespace, on.Database)
+	return cause.LockChanged(other, lock.Namespace), nil
 }

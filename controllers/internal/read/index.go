@@ -33,7 +33,8 @@ const (
 	ByDatabase Index = "database"
 	// ByMySQL finds DBLocks by the Secrets of their MySQL locks.
 	ByMySQL Index = "mysql"
-	// ByHeldKey finds the pods and requests that may be at work by the keys in their stamps, and by [AnyKey].
+	// ByHeldKey finds the pods and requests that may be at work by the keys in their stamps. [AnyKey] finds
+	// them all, and the locks that show a holder.
 	ByHeldKey Index = "held"
 	// ByGainedKey finds locks by the keys of [terms.Gaining].
 	ByGainedKey Index = "gained"
@@ -43,7 +44,7 @@ const (
 	ByRefusal Index = "refusal"
 )
 
-// AnyKey is a value of ByHeldKey that every hold has, and every lock that shows a holder.
+// AnyKey is a value of ByHeldKey that every hold has.
 const AnyKey = "any"
 
 // HolderKey is a request's holder as a value of ByHolder.

@@ -20,6 +20,11 @@ func (allowed Tenancy) Allows(claim ledger.Claim, db Database) bool {
 		allowed.check(claim, db) == nil
 }
 
+// MayLock reports whether a namespace may lock some mutexes on a database.
+func (allowed Tenancy) MayLock(namespace string, mutexes []ledger.Mutex, db Database) bool {
+	return allowed.check(ledger.Claim{Ref: ledger.Ref{Namespace: namespace}, Mutexes: mutexes}, db) == nil
+}
+
 func (allowed Tenancy) check(claim ledger.Claim, db Database) *cause.Cause {
 	if db != Own || slices.Contains(allowed, "*") || slices.Contains(allowed, claim.Namespace) {
 		return nil

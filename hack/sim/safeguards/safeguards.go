@@ -53,7 +53,7 @@ var safeguards = []safeguard{
 
 	// A lock has one binding.
 	{"a changed lock grants nothing", internal + "claim/binding.go", "case !terms.Bound(lock, on):", "case false:"},
-	{"holders of the old keys", internal + "binding/change.go", "step.Wait == nil && c.rekeyed() {", "false {"},
+	{"holders of the old keys", internal + "binding/change.go", "step.Wait == nil && c.leavesKeysHere() {", "false {"},
 	{"clusters that differ on keys", sql + "50_grant.sql", " or dblock.rekeyed(asked) then", " then"},
 	{"holders on the old ledger", internal + "binding/change.go", "if len(holders) > 0 {", "if false {"},
 	{"the old ledger is closed", internal + "binding/change.go", "due && old.MoveOut(", "false && old.MoveOut("},

@@ -8,8 +8,8 @@ import (
 	"dblock.dev/dblock/pglock"
 )
 
-// MoveOut closes to other clusters what one of this cluster's locks has left: keys, and the lock itself as long as
-// it has oldKeys there. With a destination, the lock has gone to that database, and it is closed whatever its keys.
+// MoveOut stops other clusters from granting on the keys that a lock has dropped, and through their copies of it that
+// still have oldKeys. With a destination, the lock has gone to that database, and their copies stop whatever their keys.
 func (m *Member) MoveOut(ctx context.Context, namespace, lock string, oldKeys, newKeys []pglock.Key, destination string) error {
 	return m.worker.Query(ctx, nil, "select dblock.move_out($1, $2, $3, $4, $5)", m.session.Member(), namespace+"/"+lock, texts(oldKeys), texts(newKeys), destination)
 }

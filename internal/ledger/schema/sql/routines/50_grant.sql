@@ -213,7 +213,7 @@ begin
         group by w.key, w.shared, w.cap
         having not w.shared or bool_or(not h.shared) or count(*) + 1 > least(
             -- A hold that is put back has the limit of its grant, which its own lock may have raised since.
-            min(h.cap) filter (where other.lock <> c.lock or other.token > c.token), w.cap));
+            min(h.cap) filter (where other.member <> c.member or other.lock <> c.lock or other.token > c.token), w.cap));
 end $$;
 
 -- Marks a hold under which nothing runs, if a later one that it conflicts with has been put

@@ -65,9 +65,11 @@ begin
     end if;
     return exists (
         select from dblock.claims c join dblock.members own on own.id = c.member, dblock.moves m
-        where c.seq = claim_seq and m.cluster <> own.cluster and m.key = any (
-            dblock.move_keys(c.lock, array(select jsonb_array_elements_text(asked -> 'lockKeys')))
-            || array(select jsonb_array_elements_text(jsonb_path_query_array(asked, '$.mutexes[*].key')))));
+        where c.seq = claim_seq and m.cluster <> own.cluster and (
+            m.key = any (dblock.move_keys(c.lock, array(select jsonb_array_elements_text(asked -> 'lockKeys'))))
+            -- An id, or a request with its own mutexes, can ask for a key that no lock names. A cluster that has left that key too does not lag.
+            or m.key in (select jsonb_array_elements_text(jsonb_path_query_array(asked, '$.mutexes[*].key')))
+                and not exists (select from dblock.moves where key = m.key and cluster = own.cluster)));
 end $$;
 
 -- Says that the member's Secret leads elsewhere now, so that it no longer counts as having arrived here.
@@ -91,12 +93,12 @@ begin
         order by token));
 end $$;
 
--- The members of other clusters. One that has arrived has put its cluster's holds back.
+-- The members of other clusters, which get their names with their first session. One that has arrived has put its cluster's holds back.
 create or replace function dblock.peers(me int, present int[]) returns jsonb
 language plpgsql stable as $$
 begin
     return (
         select jsonb_agg(jsonb_build_object('cluster', cluster, 'cluster_name', cluster_name, 'reference', reference,
             'arrived', settled and not retired and id = any (present)) order by cluster, reference)
-        from dblock.members where cluster <> (select cluster from dblock.members where id = me));
+        from dblock.members where cluster_name <> '' and cluster <> (select cluster from dblock.members where id = me));
 end $$;
