@@ -326,6 +326,32 @@ func TestANewLockWaitsForTheHolderOfOneThatIsEditedInTheSameApply(t *testing.T) 
 	e.handOver(run, 0)
 }
 
+func TestAKeyThatAnIDFillsInIsTheKeyThatAnotherLockSpellsOut(t *testing.T) {
+	for name, mutexes := range map[string]struct{ old, changed, other string }{
+		"the edited lock has the id": {"old-{id}", "tenant-{id}", "tenant-7"},
+		"the other lock has the id":  {"old", "tenant-7", "tenant-{id}"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := setup(t)
+			e.create(newLock("migrate", mutexes.old), newLock("backup", mutexes.other), newJob("first", "migrate", withID("7")))
+			run := e.awaitStart("job/first")
+			e.awaitBound("backup")
+			e.patch(newLock("migrate"), `{"spec": {"mutexes": [{"name": "`+mutexes.changed+`"}]}}`)
+			e.awaitChange("migrate", "job/first")
+			e.create(newJob("next", "backup", withID("7")))
+			e.wantChangeToWaitFor("migrate", "job/first", "next")
+
+			e.create(newLock("nightly", mutexes.other), newJob("last", "nightly", withID("7")))
+			e.awaitBound("nightly")
+			e.delete(newJob("next", "backup"))
+			e.delete(newLock("migrate"))
+			e.wantChangeToWaitFor("nightly", "job/first", "last")
+			e.exit(run, 0)
+			e.awaitStart("job/last")
+		})
+	}
+}
+
 func TestALockThatIsRenamedDuringAMoveWaitsInItsPlace(t *testing.T) {
 	east, west := setupTwo(t)
 	_, run := shareThroughSecrets(east, west)

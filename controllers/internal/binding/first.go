@@ -108,7 +108,7 @@ func (b *Binder) withChangingLocks(bound *v1alpha1.Binding, lock *v1alpha1.DBLoc
 	for _, name := range b.announced.Keys() {
 		known, _ := b.announced.Get(name)
 		other, ok := known.(*v1alpha1.DBLock)
-		if !ok || !here.Is(other.Status.Binding.Next) || !terms.Compete(terms.Mutexes(other, terms.AnyID), terms.Mutexes(lock, terms.AnyID)) {
+		if !ok || !here.Is(other.Status.Binding.Next) || !terms.CanCompete(other, lock) {
 			continue
 		}
 		// In another namespace, the name of a Secret or of a mutex that is not Global means something else.

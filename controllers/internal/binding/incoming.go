@@ -9,21 +9,18 @@ import (
 	"dblock.dev/dblock/controllers/internal/terms"
 )
 
-// Incoming returns another lock that is changing to one of a lock's keys on a ledger, or nil.
+// Incoming returns another lock that is changing to one of the keys that a lock has for an id on a ledger, or nil.
 // Its holders don't have that key, so the ledger can't keep them apart from this lock's.
-func Incoming(ctx context.Context, r read.Reader, tenancy terms.Tenancy, lock *v1alpha1.DBLock, on terms.Ledger) (*v1alpha1.DBLock, error) {
-	for _, mutex := range terms.Mutexes(lock, terms.AnyID) {
-		others, err := r.DBLocks(ctx, "", read.ByGainedKey, mutex.Key.String())
-		if err != nil {
-			return nil, err
-		}
-		for i := range others {
-			if other := &others[i]; other.UID != lock.UID && terms.Usable(other, tenancy) && comesTo(other, lock.Namespace, on) {
-				return other, nil
-			}
+func Incoming(ctx context.Context, r read.Reader, tenancy terms.Tenancy, lock *v1alpha1.DBLock, id string, on terms.Ledger) (*v1alpha1.DBLock, error) {
+	mutexes := terms.Mutexes(lock, id)
+	others, err := read.MayGain(ctx, r, mutexes)
+	for i := range others {
+		other := &others[i]
+		if other.UID != lock.UID && terms.Gains(other, mutexes) && terms.Usable(other, tenancy) && comesTo(other, lock.Namespace, on) {
+			return other, nil
 		}
 	}
-	return nil, nil
+	return nil, err
 }
 
 // comesTo reports whether a lock that has been changed is on its way to a namespace's ledger.

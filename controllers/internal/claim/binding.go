@@ -32,7 +32,7 @@ func (r *Runner) observeBinding(ctx context.Context, o *observation, lock *v1alp
 	case o.queues && lock.IsRequest() && justMoved(lock, o.place, r.Cluster.Now()):
 		o.snapshot.Unbound = cause.New(v1alpha1.ReasonLockChanged, "its Secret leads to another database, which grants in a few seconds")
 	case o.queues:
-		o.snapshot.Unbound, err = r.unbound(ctx, lock, on)
+		o.snapshot.Unbound, err = r.unbound(ctx, lock, o.snapshot.Terms.Claim.ID, on)
 	case lock != nil && lock.Status.Binding != nil:
 		// A lock can move away from an idle hold only while the ledger is out of reach. The session's age shows that it was not.
 		o.snapshot.StillBound = terms.LedgerOf(lock.Status.Binding) == on && o.place.Member.Age() >= timing.Rebind
@@ -50,7 +50,7 @@ func justMoved(request *v1alpha1.DBLock, place backend.Place, now time.Time) boo
 
 // unbound says why nobody may start through a lock on a ledger, or returns nil. A request with
 // mutexes of its own is its own lock, and has no binding.
-func (r *Runner) unbound(ctx context.Context, lock *v1alpha1.DBLock, on terms.Ledger) (*cause.Cause, error) {
+func (r *Runner) unbound(ctx context.Context, lock *v1alpha1.DBLock, id string, on terms.Ledger) (*cause.Cause, error) {
 	switch {
 	case lock.IsRequest():
 	case lock.Status.Binding == nil:
@@ -58,7 +58,7 @@ func (r *Runner) unbound(ctx context.Context, lock *v1alpha1.DBLock, on terms.Le
 	case !terms.Bound(lock, on):
 		return cause.LockChanged(lock, lock.Namespace), nil
 	}
-	other, err := binding.Incoming(ctx, r.Cluster, r.Tenancy, lock, on)
+	other, err := binding.Incoming(ctx, r.Cluster, r.Tenancy, lock, id, on)
 	if other == nil {
 		return nil, err
 	}

@@ -61,7 +61,7 @@ func (r *Reconciler) closedByMove(ctx context.Context, s snapshot, session *memb
 	lock := s.lock
 	if slices.ContainsFunc(moves, func(move ledger.Move) bool { return move.Cluster == r.ClusterUID }) {
 		// A lock that is on its way back to these keys may have a holder elsewhere. It opens them once it is here.
-		incoming, err := binding.Incoming(ctx, r.Cluster, r.Tenancy, lock, terms.LedgerOf(s.binding))
+		incoming, err := binding.Incoming(ctx, r.Cluster, r.Tenancy, lock, terms.AnyID, terms.LedgerOf(s.binding))
 		if incoming == nil && err == nil {
 			err = session.MoveBack(ctx, lock.Namespace, lock.Name, terms.Keys(lock), false)
 		}

@@ -11,6 +11,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/proof"
 	"dblock.dev/dblock/controllers/internal/terms"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // Foreign reports whether another install may be serving a namespace in place of the
@@ -37,6 +38,18 @@ func AnythingHeld(ctx context.Context, r Reader, namespace string) (bool, error)
 	pods, podsErr := r.Pods(ctx, namespace, ByHeldKey, AnyKey)
 	dblocks, dblocksErr := r.DBLocks(ctx, namespace, ByHeldKey, AnyKey)
 	return len(pods)+len(dblocks) > 0, cmp.Or(podsErr, dblocksErr)
+}
+
+// MayGain returns the locks that may be changing to one of some mutexes' keys. It can repeat them.
+func MayGain(ctx context.Context, r Reader, mutexes []ledger.Mutex) (locks []v1alpha1.DBLock, _ error) {
+	for _, key := range append(keysOf(mutexes), AnyKey) {
+		found, err := r.DBLocks(ctx, "", ByGainedKey, key)
+		if err != nil {
+			return nil, err
+		}
+		locks = append(locks, found...)
+	}
+	return locks, nil
 }
 
 // PodAtWork returns the stamp of a pod that may be running, or nil.

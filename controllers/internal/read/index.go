@@ -36,7 +36,7 @@ const (
 	// ByHeldKey finds the pods and requests that may be at work by the keys in their stamps. [AnyKey] finds
 	// them all, and the locks that show a holder.
 	ByHeldKey Index = "held"
-	// ByGainedKey finds locks by the keys of [terms.Gaining].
+	// ByGainedKey finds locks by the keys of [terms.Gaining]. [AnyKey] finds those whose keys depend on an id.
 	ByGainedKey Index = "gained"
 	// ByAddress finds locks by the address in their binding.
 	ByAddress Index = "address"
@@ -44,7 +44,7 @@ const (
 	ByRefusal Index = "refusal"
 )
 
-// AnyKey is a value of ByHeldKey that every hold has.
+// AnyKey is a value of ByHeldKey and ByGainedKey that stands for every key.
 const AnyKey = "any"
 
 // HolderKey is a request's holder as a value of ByHolder.
@@ -107,7 +107,13 @@ var DBLockIndexes = map[Index]func(*v1alpha1.DBLock) []string{
 		}
 		return heldKeys(RequestAtWork(l))
 	},
-	ByGainedKey: func(l *v1alpha1.DBLock) []string { return keysOf(terms.Gaining(l)) },
+	ByGainedKey: func(l *v1alpha1.DBLock) []string {
+		keys := keysOf(terms.Gaining(l, terms.AnyID))
+		if len(keys) > 0 && l.MutexesNeedID() {
+			return append(keys, AnyKey)
+		}
+		return keys
+	},
 	ByAddress: func(l *v1alpha1.DBLock) []string {
 		if b := l.Status.Binding; b != nil {
 			return []string{b.Database}

@@ -130,19 +130,36 @@ func Changing(lock *v1alpha1.DBLock) bool {
 	return ready != nil && ready.Reason == v1alpha1.ReasonLockChanged
 }
 
-// Gaining returns the mutexes that a lock is about to have, and that its holders lack. All
+// Gaining returns the mutexes that a lock is about to have for an id, and that its holders lack. All
 // are new if it is going to another ledger.
-func Gaining(lock *v1alpha1.DBLock) []ledger.Mutex {
+func Gaining(lock *v1alpha1.DBLock, id string) []ledger.Mutex {
 	switch b := lock.Status.Binding; {
 	case b == nil || lock.Spec.Unreadable != nil:
 		return nil
 	case Database(b.Secret) != DatabaseOf(lock) || b.Next != nil && !LedgerOf(b).Is(b.Next):
-		return Mutexes(lock, AnyID)
+		return Mutexes(lock, id)
 	case Rekeyed(lock, b):
-		return Without(Mutexes(lock, AnyID), Mutexes(AsBound(lock, b), AnyID))
+		return Without(Mutexes(lock, id), Mutexes(AsBound(lock, b), id))
 	default:
 		return nil
 	}
+}
+
+// Gains reports whether a lock is about to have one of some mutexes' keys, for any id.
+func Gains(lock *v1alpha1.DBLock, mutexes []ledger.Mutex) bool {
+	return slices.ContainsFunc(IDsFor(lock, ledger.Claim{ID: AnyID, Mutexes: mutexes}), func(id string) bool {
+		return len(Without(mutexes, Gaining(lock, id))) < len(mutexes)
+	})
+}
+
+// CanCompete reports whether claims on two locks compete for some id.
+func CanCompete(a, b *v1alpha1.DBLock) bool {
+	fits := func(lock *v1alpha1.DBLock, mutexes []ledger.Mutex) bool {
+		return slices.ContainsFunc(IDsFor(lock, ledger.Claim{ID: AnyID, Mutexes: mutexes}), func(id string) bool {
+			return Compete(mutexes, Mutexes(lock, id))
+		})
+	}
+	return fits(a, Mutexes(b, AnyID)) || fits(b, Mutexes(a, AnyID))
 }
 
 // Foreign reports whether a lock may be another install's. It is bound to another ledger than
