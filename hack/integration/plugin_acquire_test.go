@@ -116,6 +116,18 @@ func TestRunWithinRunGoesAheadUnderThatVeryHoldOnly(t *testing.T) {
 	}
 }
 
+// awaitRunUnder waits until a request says that a run is at work under it.
+func (e *env) awaitRunUnder(name string) {
+	e.Helper()
+	e.eventually(func() error {
+		request := newLock(name)
+		if err := e.get(name, request); err != nil || request.RunLease() > 0 {
+			return err
+		}
+		return fmt.Errorf("no run is among the annotations %v", request.Annotations)
+	})
+}
+
 func TestRunWithinAnAcquiredRequestIsStoppedWithIt(t *testing.T) {
 	e := setup(t)
 	e.create(newLock(orders), newLock("other"))
@@ -126,6 +138,8 @@ func TestRunWithinAnAcquiredRequestIsStoppedWithIt(t *testing.T) {
 	inner := e.startPlugin("run", "other", "--", "sh", "-c", `DBLOCK_REQUEST=deploy exec "$PLUGIN" -n "$NAMESPACE" run orders -- sh -c "$0" "$1"`, script, tidied)
 	inner.awaitOutput("started")
 	e.enqueue(newJob("next", orders))
+	e.put(newLock(deploy))
+	e.awaitRunUnder(deploy)
 	release := e.startPlugin("release", deploy)
 	inner.awaitOutput("tidying")
 	e.wantNoStart("job/next")

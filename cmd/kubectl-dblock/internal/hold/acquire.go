@@ -40,7 +40,7 @@ func Acquire(ctx context.Context, c *cluster.Client, out, progress io.Writer, op
 		}
 	}
 	signals := catchSignals()
-	l, err := startLease(ctx, c, wanted.DeepCopy())
+	l, err := startLease(ctx, c, wanted.DeepCopy(), "")
 	repeated := apierrors.IsAlreadyExists(err)
 	if repeated {
 		l, err = takeOver(ctx, c, wanted, options.Holder)

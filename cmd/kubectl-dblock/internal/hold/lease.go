@@ -23,6 +23,8 @@ type lease struct {
 	name     string
 	request  metav1.ObjectMeta
 	duration time.Duration
+	// run is the annotation of the kubectl dblock run that keeps it, if one does.
+	run      string
 	stop     context.CancelFunc
 
 	// updates has the request's latest version. gone is closed once it is deleted.
@@ -33,7 +35,7 @@ type lease struct {
 	renewed atomic.Pointer[time.Duration]
 }
 
-func startLease(ctx context.Context, c *cluster.Client, request *v1alpha1.DBLock) (*lease, error) {
+func startLease(ctx context.Context, c *cluster.Client, request *v1alpha1.DBLock, run string) (*lease, error) {
 	sent := family.Now()
 	create, cancel := context.WithTimeout(ctx, cluster.AnswerWithin)
 	defer cancel()
@@ -41,7 +43,7 @@ func startLease(ctx context.Context, c *cluster.Client, request *v1alpha1.DBLock
 		return nil, err
 	}
 	go sweepExpired(ctx, c)
-	return keepLease(ctx, c, request, sent, leaseOf(request)), nil
+	return keepLease(ctx, c, request, run, sent, leaseOf(request)), nil
 }
 
 // resumeLease is for a request that was there already. It renews it first, to know how much is left.
@@ -52,7 +54,7 @@ func resumeLease(ctx context.Context, c *cluster.Client, request *v1alpha1.DBLoc
 			return nil, err
 		}
 	}
-	return keepLease(ctx, c, request, sent, leaseOf(request)), nil
+	return keepLease(ctx, c, request, "", sent, leaseOf(request)), nil
 }
 
 // noLease stands in for the duration of a request that has none.
@@ -63,9 +65,9 @@ func leaseOf(request *v1alpha1.DBLock) time.Duration {
 }
 
 // keepLease takes a request as it was just after its lease began, at sent or later.
-func keepLease(ctx context.Context, c *cluster.Client, request *v1alpha1.DBLock, sent, duration time.Duration) *lease {
+func keepLease(ctx context.Context, c *cluster.Client, request *v1alpha1.DBLock, run string, sent, duration time.Duration) *lease {
 	l := &lease{
-		cluster: c, name: request.Name, request: request.ObjectMeta, duration: duration,
+		cluster: c, name: request.Name, request: request.ObjectMeta, duration: duration, run: run,
 		updates: make(chan *v1alpha1.DBLock, 1), gone: make(chan struct{}),
 	}
 	l.renewed.Store(&sent)
@@ -134,6 +136,9 @@ func (l *lease) keep(ctx context.Context) {
 			if order, _ := resourceversion.CompareResourceVersion(r.request.ResourceVersion, latest); r.err == nil && order >= 0 {
 				latest = r.request.ResourceVersion
 				cluster.SendLatest(l.updates, r.request)
+				if order > 0 && l.run != "" && !metav1.HasAnnotation(r.request.ObjectMeta, l.run) {
+					go ask(l.addRun)
+				}
 			}
 		case <-ctx.Done():
 			return
@@ -152,6 +157,11 @@ func (l *lease) renew(ctx context.Context) (*v1alpha1.DBLock, error) {
 		l.renewed.CompareAndSwap(last, &sent)
 	}
 	return request, err
+}
+
+// addRun puts back the annotation that kubectl replace has dropped. Without it, a release would not wait for the run.
+func (l *lease) addRun(ctx context.Context) (*v1alpha1.DBLock, error) {
+	return annotate(ctx, l.cluster, &v1alpha1.DBLock{ObjectMeta: l.request}, map[string]*string{l.run: new(l.duration.String())})
 }
 
 func renewal() map[string]*string {

@@ -44,7 +44,7 @@ func Run(ctx context.Context, c *cluster.Client, progress io.Writer, options Opt
 	}
 	request, self := newRequest(lock, options), newRunAnnotation()
 	request.Annotations[self] = leaseOf(request).String()
-	l, err := startLease(ctx, c, request)
+	l, err := startLease(ctx, c, request, self)
 	if err != nil {
 		return err
 	}
@@ -80,7 +80,7 @@ func runInside(ctx context.Context, c *cluster.Client, progress io.Writer, outer
 	if err := renewRequest(ctx, c, outer, entry); err != nil {
 		return err
 	}
-	l, warn := keepLease(ctx, c, outer, sent, duration), warnOfGap(progress)
+	l, warn := keepLease(ctx, c, outer, self, sent, duration), warnOfGap(progress)
 	warn(outer)
 	end := ending{exit.Lost, true, toldToStop(outer)}
 	if end.err == nil {

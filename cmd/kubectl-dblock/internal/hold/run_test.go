@@ -284,7 +284,7 @@ func TestARenewalDoesNotCountOnceAReleaseHasBegun(t *testing.T) {
 	f := newFixture(t)
 	f.acquire()(0)
 	request, _ := f.last()
-	l := keepLease(t.Context(), &cluster.Client{WithWatch: f.server}, request, 0, time.Hour)
+	l := keepLease(t.Context(), &cluster.Client{WithWatch: f.server}, request, "", 0, time.Hour)
 	_, err := l.renew(t.Context())
 	must(t, err)
 	renewed := l.at(0)
