@@ -42,6 +42,13 @@ spec:
       message: >-
         the pod has the gate dblock.dev/lock but not the label, so it would wait for ever.
         Remove the gate, or add under metadata: labels: {dblock.dev/lock: NAME-OF-A-DBLOCK}
+    # Under a request, the Job's next pod has no gate to wait at.
+    - expression: >-
+        oldObject == null || variables.oldLock.hasValue() || !('dblock.dev/held' in object.metadata.?finalizers.orValue([])) ||
+        object.metadata.?labels[?'batch.kubernetes.io/controller-uid'] == oldObject.metadata.?labels[?'batch.kubernetes.io/controller-uid']
+      message: >-
+        the pod holds a lock for its Job, and without the label batch.kubernetes.io/controller-uid
+        the Job would start another pod beside it. Wait until it has stopped, or delete it
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -151,6 +151,13 @@ func TestPolicyOnUpdates(t *testing.T) {
 	pod, job, deployment := kinds[0].Object, kinds[1].Object, kinds[3].Object
 	plain := newPod("plain", newTemplate(""))
 	ns.create(plain)
+	const (
+		leaveJob = `{"metadata":{"labels":{"batch.kubernetes.io/controller-uid":null}}}`
+		joinJob  = `{"metadata":{"labels":{"batch.kubernetes.io/controller-uid":"a"}}}`
+		// A request's pod has the finalizer, and not the label.
+		leaveJobWhileHeld = `{"metadata":{"finalizers":["dblock.dev/held"],"labels":{"batch.kubernetes.io/controller-uid":null}}}`
+	)
+	ns.kubectl("patch", "pod", plain.Name, "--type=merge", "--patch", joinJob)
 
 	label := func(value string) string { return `{"metadata":{"labels":{"dblock.dev/lock":` + value + `}}}` }
 	const noGates = `{"spec":{"schedulingGates":null}}`
@@ -163,6 +170,8 @@ func TestPolicyOnUpdates(t *testing.T) {
 		"removing the label":         {pod, label("null"), "can't be changed or removed"},
 		"adding the label late":      {plain, label(`"orders"`), "past the scheduling gate"},
 		"adding another label":       {plain, `{"metadata":{"labels":{"app":"work"}}}`, ""},
+		"leaving a Job":              {plain, leaveJob, ""},
+		"leaving a Job that holds":   {plain, leaveJobWhileHeld, "would start another pod beside it"},
 		"setting a Job's deadline":   {job, `{"spec":{"activeDeadlineSeconds":1}}`, ""},
 		"changing a template's lock": {deployment, `{"spec":{"template":` + label(`"other"`) + `}}`, ""},
 		"ungating a template":        {deployment, `{"spec":{"template":` + noGates + `}}`, gateLine},

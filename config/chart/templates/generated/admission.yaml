@@ -179,6 +179,12 @@ spec:
     message: 'the pod has the gate dblock.dev/lock but not the label, so it would
       wait for ever. Remove the gate, or add under metadata: labels: {dblock.dev/lock:
       NAME-OF-A-DBLOCK}'
+  - expression: oldObject == null || variables.oldLock.hasValue() || !('dblock.dev/held'
+      in object.metadata.?finalizers.orValue([])) || object.metadata.?labels[?'batch.kubernetes.io/controller-uid']
+      == oldObject.metadata.?labels[?'batch.kubernetes.io/controller-uid']
+    message: the pod holds a lock for its Job, and without the label batch.kubernetes.io/controller-uid
+      the Job would start another pod beside it. Wait until it has stopped, or delete
+      it
   variables:
   - expression: object.metadata.?labels[?'dblock.dev/lock']
     name: lock
