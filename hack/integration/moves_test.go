@@ -488,6 +488,22 @@ func TestALockThatIsCreatedDuringAMoveGrantsOnOneLedger(t *testing.T) {
 	east.awaitStart("job/ahead")
 }
 
+func TestANewLockWaitsForAMoveThatNoOtherLockHasMade(t *testing.T) {
+	east, west := setupTwo(t)
+	finishSharing(east, west)
+	east.delete(newLock(orders))
+	moved := east.tenantDatabase()
+	east.repoint("credentials", moved.URL())
+
+	west.create(withSecret(newLock("fresh"), "credentials"), newJob("lagging", "fresh"))
+	run := west.awaitStart("job/lagging")
+	east.create(withSecret(newLock("fresh"), "credentials"), newJob("ahead", "fresh"))
+	east.wantChangeToWaitFor("fresh", "west", "ahead")
+	west.repoint("credentials", moved.URL())
+	west.exit(run, 0)
+	east.awaitStart("job/ahead")
+}
+
 func TestAClusterCanFollowAMoveAndALaterRenameAtOnce(t *testing.T) {
 	east, west := setupTwo(t)
 	finishSharing(east, west)

@@ -54,15 +54,16 @@ type Binder struct {
 	// announced has each lock, by name, as it was when this controller announced a change that is still
 	// under way. A lock that is deleted meanwhile stays for a while, since a new lock may take its place.
 	announced *cache.LRUExpireCache
-	// repointed has, by database.Ref, a binding on the ledger that its Secret has left, until the other clusters have followed.
-	repointed *lru.Cache
+	// shared has, by database.Ref, a binding on a ledger that other clusters use too. If the
+	// Secret is pointed elsewhere, it stays until they have followed.
+	shared *lru.Cache
 }
 
 // New returns a Binder.
 func New(options Options) *Binder {
 	return &Binder{
 		Options: options, last: lru.New(remembered), seen: lru.New(remembered),
-		announced: cache.NewLRUExpireCache(remembered), repointed: lru.New(remembered),
+		announced: cache.NewLRUExpireCache(remembered), shared: lru.New(remembered),
 	}
 }
 
@@ -86,6 +87,7 @@ func (b *Binder) Step(ctx context.Context, lock *v1alpha1.DBLock, state database
 	step, err := b.step(ctx, lock, state)
 	if err == nil && step.Binding != nil {
 		b.last.Add(nameOf(lock), step.Binding)
+		b.noteShared(lock, step.Binding, state.Member)
 		if step.Binding.Next == nil {
 			b.announced.Remove(nameOf(lock))
 		}
@@ -127,7 +129,6 @@ func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database
 		// It is the same database, by another address or another Secret.
 		bound.Database, bound.Secret = here.Address, string(here.Database)
 	}
-	c.noteRepointed()
 	if !c.leaving() && !c.rekeyed() {
 		if !terms.EverRefused(bound.Next) {
 			bound.Next = nil

@@ -12,6 +12,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/read"
 	"dblock.dev/dblock/controllers/internal/terms"
+	"dblock.dev/dblock/internal/ledger/member"
 	"dblock.dev/dblock/internal/timing"
 )
 
@@ -79,25 +80,31 @@ func fromStamp(lock *v1alpha1.DBLock, stamp *object.Stamp, here terms.Ledger) *v
 // fresh returns the binding of a lock that has no predecessor. It is on the ledger that the lock's Secret
 // has left, if other clusters have yet to follow, since they may get the same lock there.
 func (b *Binder) fresh(lock *v1alpha1.DBLock, here terms.Ledger) *v1alpha1.Binding {
-	if old, known := b.repointed.Get(backend.RefOf(lock.Namespace, here.Database)); known {
-		bound := withoutChange(old.(*v1alpha1.Binding))
-		bound.Mutexes = terms.BoundMutexes(lock)
-		return bound
+	old, known := b.shared.Get(backend.RefOf(lock.Namespace, here.Database))
+	if !known || terms.LedgerOf(old.(*v1alpha1.Binding)) == here {
+		return bindingOn(here, lock)
 	}
-	return bindingOn(here, lock)
+	bound := withoutChange(old.(*v1alpha1.Binding))
+	bound.Mutexes = terms.BoundMutexes(lock)
+	return bound
 }
 
-// noteRepointed keeps [Binder.repointed] up to date for the lock's Secret.
-func (c change) noteRepointed() {
-	ref := backend.RefOf(c.lock.Namespace, c.here.Database)
-	if c.leaving() && c.oldDatabase() == ref && len(c.absentPeers()) > 0 {
-		c.repointed.Add(ref, c.bound.DeepCopy())
+// noteShared keeps [Binder.shared] up to date for a lock's Secret. session, which may be nil, is where that leads now.
+func (b *Binder) noteShared(lock *v1alpha1.DBLock, bound *v1alpha1.Binding, session *member.Member) {
+	if terms.Database(bound.Secret) != terms.DatabaseOf(lock) {
+		return
 	}
-	if old, known := c.repointed.Get(ref); known {
-		overridden := Overridden(c.lock, old.(*v1alpha1.Binding))
-		if c.bound = old.(*v1alpha1.Binding); overridden || !c.leaving() || len(c.absentPeers()) == 0 {
-			c.repointed.Remove(ref)
+	ref := backend.RefOf(lock.Namespace, terms.DatabaseOf(lock))
+	if old, known := b.shared.Get(ref); known && terms.LedgerOf(old.(*v1alpha1.Binding)) != terms.LedgerOf(bound) {
+		left := change{bound: old.(*v1alpha1.Binding), session: session}
+		followed := session != nil && len(left.absentPeers()) == 0
+		if !followed && !Overridden(lock, left.bound) {
+			return
 		}
+		b.shared.Remove(ref)
+	}
+	if len(bound.Peers) > 0 {
+		b.shared.Add(ref, bound)
 	}
 }
 
