@@ -326,6 +326,22 @@ func TestANewLockWaitsForTheHolderOfOneThatIsEditedInTheSameApply(t *testing.T) 
 	e.handOver(run, 0)
 }
 
+func TestANewLockWaitsForAnotherClustersHolderOfOneThatIsMadeAgainInTheSameApply(t *testing.T) {
+	east, west := setupTwo(t)
+	east.create(newLock("migrate"))
+	west.create(newLock("migrate"), newJob("first", "migrate"))
+	run := west.awaitStart("job/first")
+	east.awaitStatus("migrate", "a peer", func(s v1alpha1.DBLockStatus) bool { return s.Binding != nil && len(s.Binding.Peers) == 1 })
+	east.delete(newLock("migrate"))
+	east.create(newJob("next", "backup"))
+	east.awaitPods("next", 1)
+	east.create(newLock("backup", "renamed"))
+	east.create(newLock("migrate", "renamed"))
+	east.wantChangeToWaitFor("backup", west.seenFromAfar("job/first"), "next")
+	west.exit(run, 0)
+	east.awaitStart("job/next")
+}
+
 func TestAKeyThatAnIDFillsInIsTheKeyThatAnotherLockSpellsOut(t *testing.T) {
 	for name, mutexes := range map[string]struct{ old, changed, other string }{
 		"the edited lock has the id": {"old-{id}", "tenant-{id}", "tenant-7"},

@@ -12,6 +12,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/read"
 	"dblock.dev/dblock/controllers/internal/terms"
+	"dblock.dev/dblock/internal/ledger"
 	"dblock.dev/dblock/internal/ledger/member"
 	"dblock.dev/dblock/internal/timing"
 )
@@ -19,8 +20,8 @@ import (
 // A new DBLock is often an old one made again, or renamed. So it starts from the binding
 // that it takes over, if there is one, and gets to its own as any edited lock does.
 
-// first returns the binding that a lock starts from, or how long to wait for it.
-func (b *Binder) first(ctx context.Context, lock *v1alpha1.DBLock, here terms.Ledger) (*v1alpha1.Binding, time.Duration, error) {
+// first returns the binding that a lock starts from, or how long to wait for it. peers are those of the ledger here.
+func (b *Binder) first(ctx context.Context, lock *v1alpha1.DBLock, here terms.Ledger, peers []ledger.Peer) (*v1alpha1.Binding, time.Duration, error) {
 	bound, err := b.predecessor(ctx, lock, here)
 	if err != nil {
 		return nil, 0, err
@@ -31,7 +32,7 @@ func (b *Binder) first(ctx context.Context, lock *v1alpha1.DBLock, here terms.Le
 	bound = b.withChangingLocks(bound, lock, here)
 	// One that has a change to make must announce it at once, for others to see.
 	if terms.LedgerOf(bound) == here && !terms.Rekeyed(lock, bound) {
-		if wait, err := b.awaitOtherEdits(ctx, lock); wait > 0 || err != nil {
+		if wait, err := b.awaitOtherEdits(ctx, lock, len(peersOf(lock, nil, peers)) > 0); wait > 0 || err != nil {
 			return nil, wait, err
 		}
 	}
@@ -142,8 +143,8 @@ func isWide(mutex v1alpha1.BoundMutex) bool {
 }
 
 // awaitOtherEdits returns how long a new lock is still to wait for the other locks of the same apply.
-// One of those may be about to take its keys, which matters only while something is held.
-func (b *Binder) awaitOtherEdits(ctx context.Context, lock *v1alpha1.DBLock) (time.Duration, error) {
+// One of those may be about to take its keys, which matters only while something is held, here or by a peer.
+func (b *Binder) awaitOtherEdits(ctx context.Context, lock *v1alpha1.DBLock, hasPeers bool) (time.Duration, error) {
 	if since, known := b.seen.Get(lock.UID); known {
 		return timing.Apply - b.Cluster.Now().Sub(since.(time.Time)), nil
 	}
@@ -151,7 +152,7 @@ func (b *Binder) awaitOtherEdits(ctx context.Context, lock *v1alpha1.DBLock) (ti
 	if slices.ContainsFunc(terms.BoundMutexes(lock), isWide) {
 		namespace = metav1.NamespaceAll
 	}
-	if held, err := read.AnythingHeld(ctx, b.Cluster, namespace); !held || err != nil {
+	if held, err := read.AnythingHeld(ctx, b.Cluster, namespace); !held && !hasPeers || err != nil {
 		return 0, err
 	}
 	b.seen.Add(lock.UID, b.Cluster.Now())
