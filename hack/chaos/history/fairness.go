@@ -74,7 +74,9 @@ func (c *checker) judgePair(first, second *Claim, grant Span) {
 	heir := second.Newest && slices.ContainsFunc(c.claimsOn[second.Mutexes[0].Name], func(other *Claim) bool {
 		return other != second && other != first && other.Lock == second.Lock && other.life().has(first.Queued) && other.started().After(first.Queued)
 	})
-	moved := (first.Moved || second.Moved) && (first.Cluster != second.Cluster || first.Lock != second.Lock || first.Priority != second.Priority)
+	// A lock's waiters enter a new ledger by their creation times, which Kubernetes keeps in whole seconds.
+	inOrder := first.Cluster == second.Cluster && first.Lock == second.Lock && first.Priority == second.Priority && first.Created.Unix() != second.Created.Unix()
+	moved := (first.Moved || second.Moved) && !inOrder
 	if c.exempt(Fairness, absent || unready || spoilt || heir || moved) || c.excused(Fairness, first, second) {
 		return
 	}
