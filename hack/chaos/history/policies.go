@@ -66,6 +66,8 @@ func (c *checker) checkStops() {
 			continue
 		}
 		stated := c.toldToStop(claim) || c.lost(claim.life()) && claim.told(v1alpha1.ReasonConflict, v1alpha1.ReasonForceReleased)
+		// A clone releases a hold whose start has yet to be recorded, and the original then stops it.
+		stated = stated || !claim.Overridden.IsZero() && claim.told(v1alpha1.ReasonNotGranted)
 		c.judge(Stops, stated, "%s was stopped, which only %v could justify, and was told %v", claim, c.mayStop(claim), claim.Told)
 	}
 }
