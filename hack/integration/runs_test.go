@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -127,6 +128,10 @@ func TestTheAnnotationOnAnOwnerCoversAllThatIsBeneathIt(t *testing.T) {
 	e.create(newPod("elsewhere", "other", e.ownedBy(task)), newPod("us", orders, e.ownedBy(task), withID("us")))
 	e.wantMention(e.awaitTurnedAway("elsewhere", corev1.PodFailed, v1alpha1.ReasonOtherTerms), "one lock")
 	e.wantMention(e.awaitTurnedAway("us", corev1.PodFailed, v1alpha1.ReasonOtherTerms), "one id")
+	other := newJob("asia", orders)
+	other.OwnerReferences, other.Annotations = task.GetOwnerReferences(), map[string]string{v1alpha1.AnnotationID: "asia"}
+	e.create(other)
+	e.wantMention(e.awaitTurnedAway(e.awaitPods("asia", 1)[0].Name, corev1.PodFailed, v1alpha1.ReasonOtherTerms), `"asia"`)
 	e.step(owner, "ship", withID("eu"))
 	e.awaitStart("pod/ship")
 }
@@ -152,6 +157,25 @@ func TestWorkersShareTheirDriversTurn(t *testing.T) {
 	e.create(newPod("late", orders, e.ownedBy(driver), holdFor("Pod")))
 	e.awaitTurnedAway("late", corev1.PodFailed, v1alpha1.ReasonOwnerEnded)
 	e.handOver(worker, 0)
+}
+
+func TestADriversRetryWaitsForItsWorkers(t *testing.T) {
+	e := setup(t)
+	job := newJob("driver", orders)
+	job.Spec.BackoffLimit = new(int32(1))
+	e.create(newLock(orders), job)
+	run := e.awaitStart("job/driver")
+	driver := &e.awaitPods("driver", 1)[0]
+	e.share("job/driver", "pod/worker")
+	e.create(newPod("worker", orders, e.ownedBy(driver), holdFor("Pod")))
+	worker := e.awaitStart("pod/worker")
+
+	e.exit(run, 1)
+	pods := e.awaitPods("driver", 2)
+	retry := pods[slices.IndexFunc(pods, func(pod corev1.Pod) bool { return pod.UID != driver.UID })]
+	e.wantMention(e.awaitPodReason(retry.Name, v1alpha1.ReasonWaiting).Message, "that pod's workers")
+	e.exit(worker, 0)
+	e.awaitRuns("job/driver", 2)
 }
 
 func TestWorkersOfADriverWithNoLockHoldUntilItEnds(t *testing.T) {

@@ -32,6 +32,8 @@ type gated struct {
 
 	// inherited are the annotations of its Job or its run's owner, which count where a pod has none.
 	inherited map[string]string
+	// joinedJobs are the Jobs of the waiting pods that have joined it.
+	joinedJobs []*batchv1.Job
 
 	// over is why no pod may join it any more, or nil.
 	over *cause.Cause
@@ -126,6 +128,9 @@ func (g gated) confirm(ctx context.Context, r read.Reader, rows Rows) (gated, er
 		}
 	}
 	var err error
+	if g.joinedJobs, err = jobsOf(ctx, r, g.waiting().Where(func(p proof.Pod) bool { return p.Joined })); err != nil {
+		return g, err
+	}
 	if rows.Known {
 		g.restore, err = g.confirmLost(ctx, r, rows.Row)
 	} else if g.pods.Any(awaitsRecord) {

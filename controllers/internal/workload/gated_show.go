@@ -18,7 +18,7 @@ import (
 // owner was failed, for the pods that it leaves at the gate.
 func (g gated) show(v View, failure *cause.Cause) (effects effect.List) {
 	if v.Wait == nil && v.Row.Granted() {
-		v.Wait = cause.New(v1alpha1.ReasonWaiting, "waiting for the pod that it replaces to stop")
+		v.Wait = cause.New(v1alpha1.ReasonWaiting, "waiting for the pod that it replaces to stop, and for that pod's workers if it has any")
 	}
 	if v.Wait.Is(v1alpha1.ReasonWaiting) && !v.Row.Granted() && g.placing.hint != "" {
 		v.Wait = cause.New(v1alpha1.ReasonWaiting, "%s; %s", v.Wait.Message, g.placing.hint)

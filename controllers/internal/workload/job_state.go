@@ -68,6 +68,10 @@ func withoutReplacements(gated, running proof.Pods) proof.Pods {
 		index, indexed := old.Annotations[batchv1.JobCompletionIndexAnnotation]
 		// Its Job was deleted and applied again, and the garbage collector may have yet to get to it.
 		gated = gated.Where(func(p proof.Pod) bool { return !madeByANamesake(p, old) })
+		if outlivesItsDriver(old, running) {
+			// The driver's retry would do the same work again.
+			gated = gated.Where(func(p proof.Pod) bool { return p.Joined })
+		}
 		switch {
 		case indexed:
 			gated = gated.Where(func(p proof.Pod) bool {
@@ -80,6 +84,13 @@ func withoutReplacements(gated, running proof.Pods) proof.Pods {
 		}
 	}
 	return gated
+}
+
+// outlivesItsDriver reports whether a pod was made by another pod, which has stopped.
+func outlivesItsDriver(worker proof.Pod, running proof.Pods) bool {
+	return worker.Joined && slices.ContainsFunc(worker.OwnerReferences, func(driver metav1.OwnerReference) bool {
+		return driver.Kind == "Pod" && !running.Any(func(p proof.Pod) bool { return p.UID == driver.UID })
+	})
 }
 
 // makerOf returns the UID of the Job or other controller that made a pod, or "".

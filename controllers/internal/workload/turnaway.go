@@ -21,7 +21,7 @@ func ownerEnded(ref ledger.Ref) *cause.Cause {
 
 // misfit says why a pod that has joined the claim can't run under its terms, or returns nil.
 func (g gated) misfit(p proof.Pod, asked ledger.Claim) *cause.Cause {
-	lock, id := object.LockOf(p.Pod), terms.ID(p.Annotations)
+	lock, id := object.LockOf(p.Pod), g.ownID(p)
 	switch {
 	case !p.Joined || asked.Lock == "":
 		return nil
@@ -34,6 +34,16 @@ func (g gated) misfit(p proof.Pod, asked ledger.Claim) *cause.Cause {
 	default:
 		return nil
 	}
+}
+
+// ownID returns the id that a waiting pod or its Job gives, or "".
+func (g gated) ownID(p proof.Pod) string {
+	for _, job := range g.joinedJobs {
+		if string(job.UID) == object.JobUIDOf(p.Pod) {
+			return terms.ID(terms.Inherit(p.Annotations, job.Annotations))
+		}
+	}
+	return terms.ID(p.Annotations)
 }
 
 // endOf returns how a pod ends that has joined the claim and will never be let in, or nil.
