@@ -121,9 +121,32 @@ func TestAnEditWaitsForNoReaderOfAMutexThatItKeepsOrOnlyShared(t *testing.T) {
 	e.create(lockOn("readers", schema, cache), lockOn(orders, schema, cache), newJob("reader", "readers"))
 	e.awaitStart("job/reader")
 	e.awaitBound(orders)
-	e.patch(newLock(orders), `{"spec": {"mutexes": [{"name": "schema", "mode": "Shared"}, {"name": "orders"}]}}`)
+	e.patch(newLock(orders), `{"spec": {"mutexes": [{"name": "schema", "mode": "Shared"}, {"name": "orders", "mode": "Shared"}]}}`)
 	e.create(newJob("next", orders))
 	e.awaitStart("job/next")
+}
+
+func TestAReaderThatIsRenamedToAWriterWaitsForTheOtherReaders(t *testing.T) {
+	e := setup(t)
+	schema := v1alpha1.Mutex{Name: "schema", Mode: v1alpha1.ModeShared}
+	e.create(lockOn("readers", schema), lockOn(orders, schema), newJob("first", "readers"))
+	run := e.awaitStart("job/first")
+	e.awaitBound(orders)
+	e.patch(newLock(orders), rename)
+	e.create(newJob("next", orders))
+	e.wantChangeToWaitFor(orders, "job/first", "next")
+	e.handOver(run, 0)
+}
+
+func TestAnEditWaitsForTheHoldersThatAFailoverMayHaveLost(t *testing.T) {
+	east, west, run := loseGrant(t)
+	east.patch(newLock(orders), rename)
+	east.wantNoStartFor(timing.Rebind+2*grace, "job/next")
+	west.must(west.controller.Start())
+	west.awaitHolding(run, v1alpha1.ReasonReasserted)
+	east.awaitChange(orders, west.seenFromAfar("job/holder"))
+	west.exit(run, 0)
+	east.awaitStart("job/next")
 }
 
 func TestARenameInTwoClustersWaitsForTheHolderInEither(t *testing.T) {

@@ -95,8 +95,14 @@ func (c change) oldHolders(ctx context.Context, due bool) (step Step, err error)
 	if err == nil && step.Wait == nil && c.leavesKeysHere() {
 		step, err = c.leaveKeys(ctx)
 	}
+	if step.Wait == nil && (recovering(c.session) || recovering(c.oldSession())) {
+		step.Wait = cause.New(v1alpha1.ReasonLockChanged, "it has been changed, and its holders are not known yet: %s", cause.Recovering().Message)
+	}
 	return step, err
 }
+
+// recovering reports whether a session, which may be nil, is on a ledger that may lack holders.
+func recovering(session *member.Member) bool { return session != nil && session.Health().Recovering }
 
 // closeKeys keeps other clusters' locks off the keys that this one leaves, until they have followed.
 func (c change) closeKeys(ctx context.Context) error {
@@ -204,9 +210,10 @@ func (c change) inTheWay(holder ledger.Claim, sameLedger bool) bool {
 	}
 	old := terms.AsBound(c.lock, c.bound)
 	return slices.ContainsFunc(terms.IDsFor(old, holder), func(id string) bool {
-		left := terms.Mutexes(old, id)
+		before, after := terms.Mutexes(old, id), terms.Mutexes(c.lock, id)
+		left := terms.Stricter(before, after)
 		if sameLedger {
-			left = terms.Without(left, terms.Mutexes(c.lock, id))
+			left = terms.Without(left, after)
 		}
 		return terms.Compete(holder.Mutexes, left)
 	})

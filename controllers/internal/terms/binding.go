@@ -188,9 +188,23 @@ func Without(all, some []ledger.Mutex) []ledger.Mutex {
 	})
 }
 
+// Stricter returns a lock's mutexes from before an edit, and makes exclusive those that are to admit only so many
+// after it. Any mutex that the lock drops may have been renamed to any that it gains.
+func Stricter(before, after []ledger.Mutex) []ledger.Mutex {
+	return sliceutil.Map(before, func(old ledger.Mutex) ledger.Mutex {
+		successors := Without(after, before)
+		if kept := slices.IndexFunc(after, func(m ledger.Mutex) bool { return m.Key == old.Key }); kept >= 0 {
+			successors = after[kept : kept+1]
+		}
+		old.Shared = old.Shared && !slices.ContainsFunc(successors, bounded)
+		return old
+	})
+}
+
+func bounded(m ledger.Mutex) bool { return !m.Shared || m.Limit > 0 }
+
 // Compete reports whether two claims share a key that admits only so many.
 func Compete(a, b []ledger.Mutex) bool {
-	bounded := func(m ledger.Mutex) bool { return !m.Shared || m.Limit > 0 }
 	return slices.ContainsFunc(a, func(x ledger.Mutex) bool {
 		return slices.ContainsFunc(b, func(y ledger.Mutex) bool { return x.Key == y.Key && (bounded(x) || bounded(y)) })
 	})
