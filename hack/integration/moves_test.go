@@ -494,6 +494,9 @@ func TestANewLockWaitsForAMoveThatNoOtherLockHasMade(t *testing.T) {
 	east.delete(newLock(orders))
 	moved := east.tenantDatabase()
 	east.repoint("credentials", moved.URL())
+	// A request has no binding, and shows when the controller has moved.
+	east.create(withSecret(newRequest("probe", "probe"), "credentials"))
+	east.awaitLedger(moved, "probe")
 
 	west.create(withSecret(newLock("fresh"), "credentials"), newJob("lagging", "fresh"))
 	run := west.awaitStart("job/lagging")
