@@ -24,8 +24,8 @@ type lease struct {
 	request  metav1.ObjectMeta
 	duration time.Duration
 	// run is the annotation of the kubectl dblock run that keeps it, if one does.
-	run      string
-	stop     context.CancelFunc
+	run  string
+	stop context.CancelFunc
 
 	// updates has the request's latest version. gone is closed once it is deleted.
 	updates chan *v1alpha1.DBLock
