@@ -95,7 +95,9 @@ func (c change) oldHolders(ctx context.Context, due bool) (step Step, err error)
 	if err == nil && step.Wait == nil && c.leavesKeysHere() {
 		step, err = c.leaveKeys(ctx)
 	}
-	if step.Wait == nil && (recovering(c.session) || recovering(c.oldSession())) {
+	// A cluster that has come to the new ledger has brought its holders.
+	unknown := recovering(c.session) || recovering(c.oldSession()) && len(c.absentPeers()) > 0
+	if step.Wait == nil && unknown {
 		step.Wait = cause.New(v1alpha1.ReasonLockChanged, "it has been changed, and its holders are not known yet: %s", cause.Recovering().Message)
 	}
 	return step, err

@@ -127,7 +127,9 @@ func (a *actor) tell(reason, how string) {
 	}
 	a.Moved = a.Moved || reason == v1alpha1.ReasonLockChanged && (a.lock.rekeyed || a.lock.relocated)
 	// A pod that joins a request is told to wait for that, whether or not it is in the queue.
-	if reason == v1alpha1.ReasonWaiting && !strings.Contains(how, "for request") && a.Queued.IsZero() && !a.unplaced && len(a.Runs) == 0 {
+	// Nor is a claim in the queue while its lock has no binding.
+	outside := strings.Contains(how, "for request") || strings.Contains(how, "status.binding")
+	if reason == v1alpha1.ReasonWaiting && !outside && a.Queued.IsZero() && !a.unplaced && len(a.Runs) == 0 {
 		a.Queued = time.Now()
 	}
 }

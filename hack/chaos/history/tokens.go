@@ -1,6 +1,10 @@
 package history
 
-import "slices"
+import (
+	"slices"
+
+	"dblock.dev/dblock/api/v1alpha1"
+)
 
 // checkTokens requires every run to have a token that is its claim's alone.
 func (c *checker) checkTokens() {
@@ -9,6 +13,11 @@ func (c *checker) checkTokens() {
 		for _, run := range claim.Runs {
 			if owners[run.Token] == nil {
 				owners[run.Token] = claim
+			}
+			// A clone's copy of a pod that is past its gate can start with the dead token, until it is stopped.
+			copied := owners[run.Token] != claim && owners[run.Token].Name == claim.Name && claim.told(v1alpha1.ReasonNotGranted)
+			if c.exempt(TokenOrder, copied) {
+				continue
 			}
 			c.judge(TokenOrder, run.Token > 0 && owners[run.Token] == claim,
 				"%s ran with token %d, which is none or is that of %s", claim, run.Token, owners[run.Token])
