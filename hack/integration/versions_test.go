@@ -101,6 +101,8 @@ func TestARunKeepsItsTurnWhenItsOwnersVersionIsRetired(t *testing.T) {
 	e.awaitHoldersNote(orders, "does not serve the kind Flow")
 	f.serve("v2")
 	e.awaitHoldersNote(orders, "between steps")
+	// The garbage collector may delete a pod that names its owner by a retired version.
+	owner.SetAPIVersion(f.group + "/v2")
 	if second := f.runStep(owner, "second"); second != token {
 		t.Errorf("the second step has the token %d, after %d", second, token)
 	}
