@@ -115,7 +115,7 @@ func (o *observer) see(object any, gone bool) {
 		return
 	}
 	v.seen = true
-	var reason string
+	var reason, message string
 	switch object := object.(type) {
 	case *corev1.Pod:
 		if v.pods[object.Name] = object; gone {
@@ -126,7 +126,7 @@ func (o *observer) see(object any, gone bool) {
 		v.started = v.started || object.Spec.NodeName != "" && object.Status.StartTime != nil
 		for _, condition := range object.Status.Conditions {
 			if condition.Type == v1alpha1.PodConditionAcquired {
-				reason = condition.Reason
+				reason, message = condition.Reason, condition.Message
 			}
 		}
 	case *batchv1.Job:
@@ -138,7 +138,7 @@ func (o *observer) see(object any, gone bool) {
 			v.request = nil
 		}
 		if acquired := meta.FindStatusCondition(object.Status.Conditions, v1alpha1.ConditionAcquired); acquired != nil {
-			reason = acquired.Reason
+			reason, message = acquired.Reason, acquired.Message
 			if strings.Contains(acquired.Message, "its hold had a gap") {
 				reason = v1alpha1.ReasonSessionLost
 			}
@@ -147,7 +147,8 @@ func (o *observer) see(object any, gone bool) {
 	if reason != "" && !slices.Contains(v.told, reason) {
 		v.told = append(slices.Clip(v.told), reason)
 	}
-	if reason == v1alpha1.ReasonWaiting && v.queued.IsZero() {
+	// A claim has no place in the queue while its lock has no binding.
+	if reason == v1alpha1.ReasonWaiting && !strings.Contains(message, "status.binding") && v.queued.IsZero() {
 		v.queued = time.Now()
 	}
 	select {

@@ -54,7 +54,7 @@ func (r *Runner) unbound(ctx context.Context, lock *v1alpha1.DBLock, id string, 
 	switch {
 	case lock.IsRequest():
 	case lock.Status.Binding == nil:
-		return cause.New(v1alpha1.ReasonWaiting, "waiting for the controller to write status.binding of DBLock %s: if this lasts, upgrade the CRD", lock.Name), nil
+		return cause.New(v1alpha1.ReasonWaiting, "DBLock %s is new, and grants within seconds, once it has status.binding: if this lasts, upgrade the CRD", lock.Name), nil
 	case !terms.Bound(lock, on):
 		return cause.LockChanged(lock, lock.Namespace), nil
 	}
