@@ -88,6 +88,21 @@ func TestPolicyOnAnnotations(t *testing.T) {
 	}
 }
 
+func TestAnAcquiredRequestKeepsItsID(t *testing.T) {
+	t.Parallel()
+	ns := newNamespace(t)
+	ns.awaitAnnotationPolicy(true)
+	request := newRequest("work", "orders")
+	request.Annotations = map[string]string{v1alpha1.AnnotationID: "7"}
+	request.Spec.Mutexes, request.Spec.LockRef = nil, &v1alpha1.LocalRef{Name: "orders"}
+	const otherID = `{"metadata":{"annotations":{"dblock.dev/id":"8"}}}`
+	ns.create(request)
+	wantVerdict(t, "while it waits", ns.tryPatch(request, otherID), "")
+	ns.create(newLock("orders"))
+	ns.kubectl("wait", "dblock/work", "--for=condition=Acquired", "--timeout=2m")
+	wantVerdict(t, "once it is acquired", ns.tryPatch(request, otherID), "its hold is for the id that it had")
+}
+
 func TestPolicyOnElections(t *testing.T) {
 	t.Parallel()
 	ns := newNamespace(t)

@@ -136,6 +136,16 @@ func TestTheAnnotationOnAnOwnerCoversAllThatIsBeneathIt(t *testing.T) {
 	e.awaitStart("pod/ship")
 }
 
+func TestAStepWhoseOwnerHasAnotherIDThanItsTurnDoesNotRun(t *testing.T) {
+	e := setup(t)
+	e.create(lockOn(orders, v1alpha1.Mutex{Name: "shop-{id}"}))
+	owner := e.createOwner(pipelineRun, "deploy", withID("us"))
+	e.step(owner, "first", withID("eu"))
+	e.awaitStart("pod/first")
+	e.step(owner, "late")
+	e.wantMention(e.awaitTurnedAway("late", corev1.PodFailed, v1alpha1.ReasonOtherTerms), `"us"`)
+}
+
 func TestWorkersShareTheirDriversTurn(t *testing.T) {
 	e := setup(t)
 	e.create(newLock(orders), newJob("driver", orders))

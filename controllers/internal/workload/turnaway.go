@@ -21,7 +21,7 @@ func ownerEnded(ref ledger.Ref) *cause.Cause {
 
 // misfit says why a pod that has joined the claim can't run under its terms, or returns nil.
 func (g gated) misfit(p proof.Pod, asked ledger.Claim) *cause.Cause {
-	lock, id := object.LockOf(p.Pod), g.ownID(p)
+	lock, id := object.LockOf(p.Pod), g.idOf(p)
 	switch {
 	case !p.Joined || asked.Lock == "":
 		return nil
@@ -36,14 +36,15 @@ func (g gated) misfit(p proof.Pod, asked ledger.Claim) *cause.Cause {
 	}
 }
 
-// ownID returns the id that a waiting pod or its Job gives, or "".
-func (g gated) ownID(p proof.Pod) string {
+// idOf returns the id that a waiting pod, its Job or the claim's owner gives, or "".
+func (g gated) idOf(p proof.Pod) string {
+	annotations := p.Annotations
 	for _, job := range g.joinedJobs {
 		if string(job.UID) == object.JobUIDOf(p.Pod) {
-			return terms.ID(terms.Inherit(p.Annotations, job.Annotations))
+			annotations = terms.Inherit(annotations, job.Annotations)
 		}
 	}
-	return terms.ID(p.Annotations)
+	return terms.ID(terms.Inherit(annotations, g.inherited))
 }
 
 // endOf returns how a pod ends that has joined the claim and will never be let in, or nil.

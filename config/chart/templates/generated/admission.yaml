@@ -63,6 +63,12 @@ spec:
       size(id) >= 1 && size(id) <= 253 && !id.contains(''\x00''))'
     message: the annotation dblock.dev/id must be text of 1 to 253 characters, with
       no NUL
+  - expression: '!(''dblock.dev/id'' in variables.changed) || request.kind.kind !=
+      ''DBLock'' || oldObject == null || dyn(oldObject).?status.?phase.orValue('''')
+      != ''Acquired'''
+    message: the annotation dblock.dev/id can't be changed on a request that is acquired,
+      because its hold is for the id that it had. Release it first, or give the new
+      request another name
   - expression: '!variables.electionChanged || variables.elections[0] != optional.of('''')'
     message: the label dblock.dev/elect is empty. Set it to the name of a DBLock in
       this namespace
