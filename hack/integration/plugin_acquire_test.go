@@ -116,6 +116,17 @@ func TestRunWithinRunGoesAheadUnderThatVeryHoldOnly(t *testing.T) {
 	}
 }
 
+func TestARunGoesAheadUnderTheIDThatWasGrantedOnly(t *testing.T) {
+	e := setup(t)
+	e.create(lockOn(orders, v1alpha1.Mutex{Name: "shop-{id}"}), newLock("other"))
+	e.acquire(0, orders, "--name", deploy, "--id", "eu")
+	e.annotate(newLock(deploy), v1alpha1.AnnotationID, "us")
+	e.patch(newLock(orders), rename)
+	const nested = `DBLOCK_REQUEST=deploy exec "$PLUGIN" -n "$NAMESPACE" run orders --id "$0" --timeout 2s -- true`
+	e.startPlugin("run", "other", "--", "sh", "-c", nested, "us").wantExit(124)
+	e.startPlugin("run", "other", "--", "sh", "-c", nested, "eu").wantExit(0, "going ahead under")
+}
+
 // awaitRunUnder waits until a request says that a run is at work under it.
 func (e *env) awaitRunUnder(name string) {
 	e.Helper()

@@ -3,6 +3,7 @@ package hold
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"dblock.dev/dblock/cmd/kubectl-dblock/internal/cluster"
 	"dblock.dev/dblock/cmd/kubectl-dblock/internal/exit"
 	"dblock.dev/dblock/cmd/kubectl-dblock/internal/render"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // Acquire waits for a lock, prints the name of the request that holds it, and leaves that held.
@@ -139,6 +141,18 @@ func isFor(request *v1alpha1.DBLock, lock string) bool {
 	return request.Spec.LockRef != nil && request.Spec.LockRef.Name == lock
 }
 
+// idOf returns the id that a request holds, or else the one that it asks for.
 func idOf(request *v1alpha1.DBLock) string {
-	return strings.TrimSpace(request.Annotations[v1alpha1.AnnotationID])
+	return cmp.Or(grantedID(request), strings.TrimSpace(request.Annotations[v1alpha1.AnnotationID]))
+}
+
+// grantedID returns the id in a request's grant, which no edit of the request or its lock changes, or "".
+func grantedID(request *v1alpha1.DBLock) string {
+	var record struct {
+		Claim ledger.Claim `json:"claim"`
+	}
+	if request.Status.Phase != v1alpha1.PhaseAcquired || json.Unmarshal([]byte(request.Annotations[v1alpha1.AnnotationClaim]), &record) != nil {
+		return ""
+	}
+	return record.Claim.ID
 }

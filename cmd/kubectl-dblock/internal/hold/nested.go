@@ -94,5 +94,6 @@ func (h hold) covers(request, lock *v1alpha1.DBLock, id, holder string) bool {
 		// A script was given the request where it expects a lock, as pods are.
 		return id == "" || id == idOf(request)
 	}
-	return isFor(request, lock.Name) && (!lock.NeedsID(lock.Spec.Policy) || id == idOf(request))
+	perID := lock.NeedsID(lock.Spec.Policy) || grantedID(request) != ""
+	return isFor(request, lock.Name) && (!perID || id == idOf(request))
 }
