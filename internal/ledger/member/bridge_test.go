@@ -399,6 +399,26 @@ func TestABridgeHoldsUpNoMigrationVacuumOrIndex(t *testing.T) {
 	}
 }
 
+// A bridge that waited for one of its tables, and kept the other, could deadlock with a migration that alters both.
+func TestABridgeNeverWaitsForATable(t *testing.T) {
+	x := newCrossing(t)
+	holder := claim("holder", mutex(1))
+	x.acquire(holder, ledger.Granted)
+	x.leave()
+	migration := x.db.Connect(t)
+	exec(t, migration, "begin; lock table dblock.carried")
+	await.Poll{For: time.Second}.Consistently(t, func() error {
+		if value[bool](t, x.watcher, "select exists (select from pg_locks join pg_stat_activity using (pid) "+
+			"where datname = current_database() and locktype = 'relation' and not granted)") {
+			return errors.New("the bridge waits for a table")
+		}
+		return nil
+	})
+	exec(t, migration, "commit")
+	x.arrive()
+	x.wantGaps(holder, 0)
+}
+
 func TestBridgesAreBounded(t *testing.T) {
 	x := newCrossing(t)
 	nth := func(n int) ledger.Claim { return claim(fmt.Sprint(n), mutex(int64(n))) }

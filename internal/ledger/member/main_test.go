@@ -95,9 +95,19 @@ func (a *applicant) wantRefusal() *schema.MigrationError {
 	return refusal
 }
 
+// persist tries again, as a controller does, while the migration gives way. Autovacuum alone can cause that.
+func (a *applicant) persist() (*cluster, error) {
+	for tries := 1; ; tries++ {
+		c, err := a.try()
+		if refusal, ok := errors.AsType[*schema.MigrationError](err); !ok || !refusal.Blocked() || tries == 25 {
+			return c, err
+		}
+	}
+}
+
 func (a *applicant) wantMember() *cluster {
 	a.t.Helper()
-	c, err := a.try()
+	c, err := a.persist()
 	must(a.t, err)
 	must(a.t, c.Settle(a.t.Context()))
 	return c

@@ -43,11 +43,7 @@ func TestSeveralMembersMigrateAtOnceAndShutTheOlderOneOut(t *testing.T) {
 	for i := range 4 {
 		joining.Go(func() {
 			each := newApplicant(t, later, s.owner, member.Options{Cluster: fmt.Sprint(i)})
-			_, err := each.try()
-			for refusal := new(schema.MigrationError); errors.As(err, &refusal) && refusal.Blocked(); {
-				_, err = each.try()
-			}
-			if err != nil {
+			if _, err := each.persist(); err != nil {
 				t.Error(err)
 			}
 		})

@@ -134,13 +134,12 @@ begin
     commit;
     perform pg_advisory_unlock(1684171883, me) where not exists (select from dblock.members where id = me and pid is not null);
     perform set_config('application_name', current_setting('application_name') || ' bridge', false);
-    -- It gives way to a migration or a restore, long before the server would look for a deadlock.
-    set lock_timeout = '{{migration_table_wait}}';
     commit;
     raise info 'bridging';
     loop
         begin
-            lock table dblock.bridges, dblock.carried in access share mode;
+            -- With one table in hand, any wait for the other could outlast a migration's wait for the first.
+            lock table dblock.bridges, dblock.carried in access share mode nowait;
             select changes into latest from dblock.bridges where id = its_id;
             exit when not found or to_regclass('dblock.claims') is distinct from ledger;
             if latest <> seen then
