@@ -103,6 +103,19 @@ func TestAnAcquiredRequestKeepsItsID(t *testing.T) {
 	wantVerdict(t, "once it is acquired", ns.tryPatch(request, otherID), "its hold is for the id that it had")
 }
 
+func TestAPodThatWasLetInKeepsItsID(t *testing.T) {
+	t.Parallel()
+	ns := newNamespace(t)
+	ns.awaitAnnotationPolicy(true)
+	pod := newPod("work", annotated(newTemplate("orders"), v1alpha1.AnnotationID, "7"))
+	ns.create(pod)
+	wantVerdict(t, "at the gate", ns.tryPatch(pod, `{"metadata":{"annotations":{"dblock.dev/id":"8"}}}`), "")
+	ns.create(newLock("orders"))
+	ns.awaitPods("pod/work", 1, running)
+	wantVerdict(t, "past the gate", ns.tryPatch(pod, `{"metadata":{"annotations":{"dblock.dev/id":"9"}}}`), "its hold is for the id that it had")
+	ns.finish("pod/work", 0)
+}
+
 func TestPolicyOnElections(t *testing.T) {
 	t.Parallel()
 	ns := newNamespace(t)

@@ -127,6 +127,16 @@ func TestARunGoesAheadUnderTheIDThatWasGrantedOnly(t *testing.T) {
 	e.startPlugin("run", "other", "--", "sh", "-c", nested, "eu").wantExit(0, "going ahead under")
 }
 
+func TestARunIsRefusedUnderTheRequestOfAJob(t *testing.T) {
+	e := setup(t)
+	request := requestOnOrders(deploy)
+	request.Spec.Holder.Kind = v1alpha1.HolderJob
+	e.create(newLock(orders), newLock("other"), request, newJob(deploy, ""))
+	e.awaitPhase(deploy, v1alpha1.PhaseAcquired)
+	const nested = `DBLOCK_REQUEST=deploy exec "$PLUGIN" -n "$NAMESPACE" run orders -- true`
+	e.startPlugin("run", "other", "--", "sh", "-c", nested).wantExit(125, "would not wait for this command")
+}
+
 // awaitRunUnder waits until a request says that a run is at work under it.
 func (e *env) awaitRunUnder(name string) {
 	e.Helper()

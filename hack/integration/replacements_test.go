@@ -5,6 +5,9 @@ import (
 	"testing"
 	"time"
 
+	batchv1 "k8s.io/api/batch/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/hack/testenv/await"
 )
@@ -23,6 +26,27 @@ func TestARequestsJobMakesNoPodBesideOneThatIsTerminating(t *testing.T) {
 	e.wantOneRunFor(13*grace, "job/upgrade")
 	e.exit(old, 1)
 	e.awaitRuns("job/upgrade", 2)
+}
+
+func TestARequestsJobKeepsItsReplacementPolicyInAnOutage(t *testing.T) {
+	e := setup(t)
+	request, job := requestOnOrders("upgrade"), newJob("upgrade", "")
+	request.Spec.Holder.Kind = v1alpha1.HolderJob
+	e.create(newLock(orders), request, job)
+	e.awaitPhase("upgrade", v1alpha1.PhaseAcquired)
+	e.exec(postgres.Superuser(e.db.Name), "alter role "+e.db.User+" nologin")
+	e.dropSessions(e.db)
+	e.awaitStatus(orders, "an outage", func(status v1alpha1.DBLockStatus) bool {
+		return meta.IsStatusConditionFalse(status.Conditions, v1alpha1.ConditionReady)
+	})
+
+	e.patch(job, `{"spec":{"podReplacementPolicy":"TerminatingOrFailed"}}`)
+	e.eventually(func() error {
+		if err := e.get("upgrade", job); err != nil || *job.Spec.PodReplacementPolicy == batchv1.Failed {
+			return err
+		}
+		return fmt.Errorf("its policy is %s", *job.Spec.PodReplacementPolicy)
+	})
 }
 
 func TestAJoinedJobThatIsAppliedAgainWaitsForItsNamesakesPod(t *testing.T) {

@@ -173,3 +173,25 @@ func TestRequestOfASuspendedJobReleasesAndQueuesAgain(t *testing.T) {
 	e.awaitPhase("request", v1alpha1.PhaseReleased)
 	e.awaitLedger(e.db)
 }
+
+func TestARequestWhoseIDIsEditedAtItsGrantWaitsForTheNewID(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	caught := e.startControllerCatching("/dblocks/deploy/status", `"phase":"Acquired"`)
+	e.create(newLock(orders, "shop-{id}"), newJob("holder", orders, withID("us")))
+	run := e.awaitStart("job/holder")
+	request := requestOnOrders(deploy)
+	request.Annotations = keys{v1alpha1.AnnotationID: "eu"}
+	e.create(request)
+	grant := <-caught
+	if grant == nil {
+		t.Fatal("the controller never tried to tell the request of its grant")
+	}
+
+	e.annotate(request, v1alpha1.AnnotationID, "us")
+	grant.Deliver()
+	e.awaitQueue(orders, "job/holder", deploy)
+	e.wantPhase(deploy, v1alpha1.PhaseWaiting)
+	e.exit(run, 0)
+	e.awaitPhase(deploy, v1alpha1.PhaseAcquired)
+}

@@ -132,6 +132,14 @@ func (q request) condition() metav1.Condition {
 	return metav1.Condition{LastTransitionTime: q.dblock.CreationTimestamp}
 }
 
+// annotations returns the request's own, and those of its Job that it lacks.
+func (q request) annotations() map[string]string {
+	if q.holder.job == nil {
+		return q.dblock.Annotations
+	}
+	return terms.Inherit(q.dblock.Annotations, q.holder.job.Annotations)
+}
+
 func (q request) Ask() Ask {
 	ask := q.guests.whereabouts()
 	if q.stamp != nil && object.HasFinalizer(q.dblock) {
@@ -153,10 +161,7 @@ func (q request) Ask() Ask {
 	}
 	who := terms.Applicant{
 		Ref: q.ref, Holder: q.holder.String(), Job: q.holder.Name,
-		Annotations: q.dblock.Annotations, Created: q.dblock.CreationTimestamp.Time, Policy: q.dblock.Spec.Policy,
-	}
-	if q.holder.job != nil {
-		who.Annotations = terms.Inherit(who.Annotations, q.holder.job.Annotations)
+		Annotations: q.annotations(), Created: q.dblock.CreationTimestamp.Time, Policy: q.dblock.Spec.Policy,
 	}
 	if lockRef := q.dblock.Spec.LockRef; lockRef != nil && q.dblock.Spec.Unreadable == nil {
 		who.Lock, who.Obstacle = lockRef.Name, terms.Draining(q.dblock)
@@ -266,7 +271,9 @@ func (q request) ownFacts(row *ledger.Row) Facts {
 	case q.holder.suspended:
 		f.Gate, f.Paused = q.dblock, suspended(q.holder.String())
 	default:
-		f.Gate, f.Wants, f.Enters, f.Since = q.dblock, true, true, q.condition().LastTransitionTime.Time
+		f.Gate, f.Wants, f.Since = q.dblock, true, q.condition().LastTransitionTime.Time
+		// A grant is of no use if the id was edited before the request could be told of it.
+		f.Enters = !row.Granted() || row.Claim.ID == "" || row.Claim.ID == terms.ID(q.annotations())
 		if !q.holder.external() && q.holder.uid == "" {
 			f.Unready = cause.New(v1alpha1.ReasonWaitingForWorkload, "%s does not exist yet: the request queues once it does", q.holder)
 		}

@@ -126,10 +126,10 @@ func (q request) showHeld(v View) (effects effect.List) {
 // ttlSecondsAfterFinished could remove it before its success was seen.
 func (q request) prepareJob(v View) effect.List {
 	job := q.holder.job
-	if job == nil || object.Deleting(job) || !v.Row.Granted() {
+	if job == nil || object.Deleting(job) {
 		return nil
 	}
-	keep := v.Row.Claim.Once != nil && !object.HasFinalizer(job)
+	keep := v.Row.Granted() && v.Row.Claim.Once != nil && !object.HasFinalizer(job)
 	if !keep && ptr.Deref(job.Spec.PodReplacementPolicy, "") == batchv1.Failed {
 		return nil
 	}

@@ -75,9 +75,14 @@ func findOuter(ctx context.Context, c *cluster.Client, around holds, lock *v1alp
 		if client.IgnoreNotFound(err) != nil {
 			return nil, fmt.Errorf("can't tell whether %s still holds: %w", variableRequest, err)
 		}
-		if err == nil && h.covers(request, lock, strings.TrimSpace(options.ID), options.Holder) {
-			return request, nil
+		if err != nil || !h.covers(request, lock, strings.TrimSpace(options.ID), options.Holder) {
+			continue
 		}
+		if holder := request.Spec.Holder; holder.Kind != v1alpha1.HolderExternal {
+			return nil, fmt.Errorf("%s names dblock/%s, whose hold ends with %s %s and would not wait for this command: "+
+				"in its pods, run the command as it is; elsewhere, unset %[1]s to wait for a turn", variableRequest, request.Name, holder.Kind, holder.Name)
+		}
+		return request, nil
 	}
 	return nil, nil
 }

@@ -69,6 +69,12 @@ spec:
     message: the annotation dblock.dev/id can't be changed on a request that is acquired,
       because its hold is for the id that it had. Release it first, or give the new
       request another name
+  - expression: '!(''dblock.dev/id'' in variables.changed) || request.kind.kind !=
+      ''Pod'' || oldObject == null || !variables.locked[0] || !(''dblock.dev/claim''
+      in variables.annotations[1])'
+    message: the annotation dblock.dev/id can't be changed on a pod that has been
+      let in, because its hold is for the id that it had. Create a new pod for the
+      new id
   - expression: '!variables.electionChanged || variables.elections[0] != optional.of('''')'
     message: the label dblock.dev/elect is empty. Set it to the name of a DBLock in
       this namespace
