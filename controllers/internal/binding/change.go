@@ -96,7 +96,7 @@ func (c change) oldHolders(ctx context.Context, due bool) (step Step, err error)
 		step, err = c.leaveKeys(ctx)
 	}
 	// A cluster that has come to the new ledger has brought its holders.
-	unknown := recovering(c.session) || recovering(c.oldSession()) && len(c.absentPeers()) > 0
+	unknown := recovering(c.session) || recovering(c.oldSession()) && len(absentPeers(c.bound, c.session)) > 0
 	if step.Wait == nil && unknown {
 		step.Wait = cause.New(v1alpha1.ReasonLockChanged, "it has been changed, and its holders are not known yet: %s", cause.Recovering().Message)
 	}
@@ -126,7 +126,7 @@ func (c change) closeKeys(ctx context.Context) error {
 func (c change) leaveLedger(ctx context.Context, due bool) (Step, error) {
 	c.Databases.Use(c.oldDatabase())
 	holders, reached := c.close(ctx, due)
-	absent := c.absentPeers()
+	absent := absentPeers(c.bound, c.session)
 	var err error
 	if !reached {
 		if holders, err = c.stampedHolders(ctx); err != nil {
@@ -168,19 +168,19 @@ func (c change) close(ctx context.Context, due bool) (holders []ledger.Entry, re
 	return holders, err == nil
 }
 
-// absentPeers names the old ledger's peers that have yet to put their holds into the new one.
-func (c change) absentPeers() (names []string) {
-	for _, peer := range c.bound.Peers {
-		if !c.arrived(peer.Cluster, peer.Reference) {
+// absentPeers names an old binding's peers that have yet to put their holds into a session's ledger.
+func absentPeers(old *v1alpha1.Binding, session *member.Member) (names []string) {
+	for _, peer := range old.Peers {
+		if !arrived(session, peer.Cluster, peer.Reference) {
 			names = append(names, "cluster "+peer.Name)
 		}
 	}
 	return slices.Compact(names)
 }
 
-// arrived reports whether a cluster has put its holds into the new ledger, through the Secret that it used for the old one.
-func (c change) arrived(cluster, reference string) bool {
-	return slices.ContainsFunc(c.session.Health().Peers, func(p ledger.Peer) bool {
+// arrived reports whether a cluster has put its holds into a session's ledger, through the Secret that it used for the old one.
+func arrived(session *member.Member, cluster, reference string) bool {
+	return slices.ContainsFunc(session.Health().Peers, func(p ledger.Peer) bool {
 		return p.Arrived && p.Cluster == cluster && p.Reference == reference
 	})
 }

@@ -97,9 +97,9 @@ func (b *Binder) noteShared(lock *v1alpha1.DBLock, bound *v1alpha1.Binding, sess
 	}
 	ref := backend.RefOf(lock.Namespace, terms.DatabaseOf(lock))
 	if old, known := b.shared.Get(ref); known && terms.LedgerOf(old.(*v1alpha1.Binding)) != terms.LedgerOf(bound) {
-		left := change{bound: old.(*v1alpha1.Binding), session: session}
-		followed := session != nil && len(left.absentPeers()) == 0
-		if !followed && !Overridden(lock, left.bound) {
+		left := old.(*v1alpha1.Binding)
+		followed := session != nil && len(absentPeers(left, session)) == 0
+		if !followed && !Overridden(lock, left) {
 			return
 		}
 		b.shared.Remove(ref)

@@ -61,7 +61,7 @@ func (c change) onLedgerOf(move ledger.Move) bool {
 	if move.Destination == c.here.Address || move.Destination == "" && !c.leaving() {
 		return true
 	}
-	return c.leaving() && c.arrived(move.Cluster, move.Reference)
+	return c.leaving() && arrived(c.session, move.Cluster, move.Reference)
 }
 
 func (c change) onKeysOf(move ledger.Move) bool {
