@@ -124,6 +124,10 @@ func (a *actor) tell(reason, how string) {
 	if !slices.Contains(a.Told, reason) {
 		a.logf("is told %s, in %s", reason, how)
 		a.Told = append(a.Told, reason)
+		// Nothing can stop a holder that is not kubectl dblock run, so its maxHoldSeconds is a force release.
+		if reason == v1alpha1.ReasonMaxHoldExceeded && a.external && a.running > 0 && a.manifest.Labels[v1alpha1.LabelRun] == "" {
+			a.override(reason)
+		}
 	}
 	a.Moved = a.Moved || reason == v1alpha1.ReasonLockChanged && (a.lock.rekeyed || a.lock.relocated)
 	// A pod that joins a request is told to wait for that, whether or not it is in the queue.
@@ -333,10 +337,6 @@ func (a *actor) work() {
 	a.stop = func() {
 		a.stop = nil
 		a.logf("is told to stop")
-		// Nothing can stop a holder that is not kubectl dblock run, so its maxHoldSeconds is a force release.
-		if a.told(v1alpha1.ReasonMaxHoldExceeded) && a.manifest.Labels[v1alpha1.LabelRun] == "" {
-			a.override(v1alpha1.ReasonMaxHoldExceeded)
-		}
 		e.After(cmp.Or(a.shutdown, e.Between(0, 2*time.Second)), a.Name+" has stopped", func() { finish(143, false) })
 	}
 	runFor := e.Between(20*time.Millisecond, time.Second)

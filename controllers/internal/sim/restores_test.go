@@ -148,6 +148,7 @@ func (e *episode) cloneCluster(name string) bool {
 			e.newActorIn(clone, e.locks[0], quietPod).runFor = usurped + 2*time.Second
 			e.After(2500*time.Millisecond, "an ended holder fences", fence)
 			e.After(usurped, "a clone's controller is stopped", func() {
+				clone.exemptNewHolders()
 				clone.process.shutDown()
 				e.each(func(a *actor) bool { return a.site == home || a.site == clone }, (*actor).loseRecord)
 			})
@@ -169,6 +170,10 @@ func (s *site) clone(backup []client.Object) *site {
 			a.loseRecord()
 			claim := a.lock.claim(a.Name, a.id)
 			claim.Cluster, claim.Created, claim.Withdrawn, claim.Priority, claim.Parallelism = clone.Name, a.Created, a.Created, a.Priority, a.Parallelism
+			if !*pastLimits {
+				// A stated limit: a copy of a pod that is past its gate starts again, with its dead token.
+				claim.Overridden = time.Now()
+			}
 			a.copied = &actor{Claim: claim, site: clone, lock: a.lock, id: a.id, pods: map[string]*corev1.Pod{}, owed: 1, cleaningUp: true}
 			clone.copies[a.Name], e.live, e.history.Claims = a.copied, append(e.live, a.copied), append(e.history.Claims, claim)
 		}
