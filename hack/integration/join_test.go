@@ -185,3 +185,23 @@ func TestALostHoldIsPutBackFromAPodThatJoinedADeletedRequest(t *testing.T) {
 	e.handOver(work, 0)
 	e.awaitGone(request)
 }
+
+func TestNoWaitPassesOnADeletedRequest(t *testing.T) {
+	e := setup(t)
+	request := e.newPipeline("job/step")
+	e.create(newLock(orders), request, newJob("step", deploy))
+	step := e.awaitStart("job/step")
+	e.delete(request)
+	wantNoPass := func(reason string) {
+		e.Helper()
+		e.awaitNotReady(deploy, reason)
+		if out, err := e.kubectl("wait", "--for=condition=Acquired", "dblock/"+deploy, "--timeout=1s"); err == nil {
+			t.Fatalf("kubectl wait: %s", out)
+		}
+	}
+	wantNoPass(v1alpha1.ReasonRequestEnded)
+	e.dropSessions(e.db)
+	wantNoPass(v1alpha1.ReasonSessionLost)
+	e.exit(step, 0)
+	e.awaitGone(request)
+}

@@ -184,6 +184,40 @@ func TestARestoreThatBringsBackAnIdleHoldStopsNoLaterHolder(t *testing.T) {
 	}
 }
 
+func TestARestoreThatBringsBackAWaitingRequestsHoldStopsNoLaterHolder(t *testing.T) {
+	t.Parallel()
+	for name, edit := range map[string]string{"AtWork": "claim", "JustGranted": "claim - 'letIn'"} {
+		t.Run(name, func(t *testing.T) {
+			e := setup(t)
+			request, job := requestOnOrders("work"), newJob("work", "")
+			request.Spec.Holder.Kind, job.Spec.BackoffLimit = v1alpha1.HolderJob, new(int32(3))
+			e.create(newLock(orders), request, job)
+			e.awaitStart("job/work")
+			e.awaitPhase("work", v1alpha1.PhaseAcquired)
+			e.awaitSQL(e.db, "select exists (select from dblock.claims where claim ? 'letIn')")
+			dump := filepath.Join(e.TempDir(), "dump")
+			e.tool("pg_dump", "--format=custom", "--file="+dump, e.db.URL())
+			e.enqueue(newJob("later", orders))
+			e.patch(job, `{"spec": {"suspend": true}}`)
+			later := e.awaitStart("job/later")
+			e.patch(job, `{"spec": {"suspend": false}}`)
+			e.awaitQueue(orders, "job/later", "job/work")
+			// This pod stands for one that waits in its init container.
+			e.awaitRuns("job/work", 2)
+
+			e.must(e.controller.Kill())
+			e.tool("pg_restore", "--clean", "-1", "--dbname="+e.db.URL(), dump)
+			e.exec(e.db, "update dblock.claims set claim = "+edit)
+			e.must(e.controller.Start())
+			e.awaitHolding(later, v1alpha1.ReasonReasserted)
+			e.awaitNotReady("work", v1alpha1.ReasonConflict)
+			e.awaitQueue(orders, "job/later")
+			e.create(newJob("next", orders))
+			e.handOver(later, 0)
+		})
+	}
+}
+
 func TestALostHoldIsPutBackForARequestWhoseJobIsBeingStopped(t *testing.T) {
 	e := setup(t)
 	request := withPolicy(newRequest("work", orders), v1alpha1.Policy{OnSessionLoss: v1alpha1.SessionLossStop})

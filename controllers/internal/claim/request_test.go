@@ -106,7 +106,7 @@ func TestDecisionsOnARequest(t *testing.T) {
 		"deleted as failed":                  {[]edit{held, acquired, deleted, failed}, "RELEASE()"},
 		"deleted once told to stop":          {[]edit{held, acquired, toldToStop, deleted}, "RELEASE()"},
 		"told to stop, but done":             {[]edit{held, acquired, toldToStop, done, deleted}, "RELEASE(succeeded)"},
-		"deleted under a run":                {[]edit{held, acquired, atWork, deleted}, "Acquired/Acquired NOTE()"},
+		"deleted under a run":                {[]edit{held, acquired, atWork, deleted}, "Acquired/RequestEnded NOTE()"},
 		"deleted by a run":                   {[]edit{held, acquired, atWork, releasing, failed, deleted}, "RELEASE()"},
 		"deleted and released":               {[]edit{acquired, deleted}, "unfinalize:r"},
 		"forced":                             {[]edit{forJob, running, held, acquired, forced}, "judge:backup a=ForceReleased delete:a Failed/ForceReleased"},

@@ -75,11 +75,11 @@ func TestDecisionsOnPodsThatJoinARequest(t *testing.T) {
 
 	table{
 		"not yet acquired":         {[]edit{joined("a"), answers(ledger.Waiting)}, "bind:r ACQUIRE() a=Waiting Waiting/Waiting"},
-		"deleted, and a pod runs":  {[]edit{running, joined("b"), heldWith("a"), acquired, deleted}, "a=Acquired fail:b Acquired/Acquired NOTE()"},
+		"deleted, and a pod runs":  {[]edit{running, joined("b"), heldWith("a"), acquired, deleted}, "a=Acquired fail:b Acquired/RequestEnded NOTE()"},
 		"deleted, and it stopped":  {[]edit{joined("a", sample.Exited(0)), heldWith("a"), acquired, deleted}, "RELEASE(succeeded)"},
 		"its lease has run out":    {[]edit{running, heldWith("a"), expired}, "a=LeaseExpired a=LeaseExpired delete:a NOTE()"},
 		"gone, and a pod runs":     {[]edit{running, heldWith("a"), func(s *scene) { s.request = nil }}, "a=Acquired NOTE()"},
-		"lost, though deleted":     {[]edit{running, acquired, deleted}, "REASSERT(a) a=Acquired Acquired/Acquired"},
+		"lost, though deleted":     {[]edit{running, acquired, deleted}, "REASSERT(a) a=Acquired Acquired/RequestEnded"},
 		"deleted in an outage":     {[]edit{running, acquired, deleted, unreachable}, ""},
 		"about to go, pod unknown": {[]edit{acquired, deleted, unseen}, "join:c unfinalize:r"},
 	}.run(t, aRequest)

@@ -48,11 +48,17 @@ func (c claim) keep(stop *cause.Cause) ruling {
 	r := ruling{stop: stop, wait: why, note: why.Message, again: c.holdLeft()}
 	if len(c.Running) > 0 {
 		r.again = Earliest(r.again, Later)
-	} else if !c.Open && c.row.Mark == "" {
+	}
+	if c.letsNothingRun() && c.row.Mark == "" {
 		// If a restore of the database brought the row back, it must give way to the holder that came after it.
 		r.call = Call{Op: Admit, Stamp: c.stamp(), Pods: c.row.Pods, Idle: true}
 	}
 	return r
+}
+
+// letsNothingRun reports a hold with no work under it. The pods of a request that is waiting only wait for it.
+func (c claim) letsNothingRun() bool {
+	return !c.Open && (len(c.Running) == 0 || c.OneTurn && c.Wants && len(c.Admitted) == 0)
 }
 
 // records returns pods as the claim's row is to list them, with what it knows of them already.

@@ -198,7 +198,7 @@ func (c claim) hold(stop *cause.Cause) ruling {
 	renew := idle && (c.Vanished || c.Pods.Any(func(p proof.Pod) bool { return p.In(c.row) && p.Life == proof.DeclaredDead }))
 	// An External holder may take long to stop, and its pods that have stopped must be able to go.
 	if (valid || c.Open) && (r.enter || renew || len(record) != len(c.row.Pods)) {
-		r.call, r.void = Call{Op: Admit, Stamp: c.stamp(), Pods: c.records(record), Renew: renew, Idle: idle}, c.leaving(r.open)
+		r.call, r.void = Call{Op: Admit, Stamp: c.stamp(), Pods: c.records(record), Renew: renew, Idle: c.letsNothingRun()}, c.leaving(r.open)
 	}
 	if renew {
 		// Any of them may have been opened with the old token, unseen by the cache.
