@@ -315,6 +315,8 @@ func loseCommits(restore func(e *episode, load string)) func(*episode, string) b
 			for _, a := range e.actors {
 				a.mayGoMissing = a.mayGoMissing || a.Finished.IsZero() || a.Finished.After(backedUp.Add(-recovery))
 			}
+			// A stated limit: a holder that its restored cluster lacks has no object to be put back from.
+			e.each(func(a *actor) bool { return a.restored && a.running > 0 && a.Overridden.IsZero() }, func(a *actor) { a.Overridden = time.Now() })
 			restore(e, load)
 			e.challengeHolders()
 			strand()

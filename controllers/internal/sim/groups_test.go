@@ -174,6 +174,11 @@ func (a *actor) joinedJob() {
 			g.done, a.Doubtful = true, a.Doubtful || a.owed == 0 && !a.acquired()
 			a.release(a.owed == 0)
 		}
+		// A pod that comes after its request has gone waits for another of that name, so its owner deletes it.
+		if g.done && a.request == nil && a.told(v1alpha1.ReasonLockNotFound) && !a.cleaningUp {
+			a.cleaningUp = true
+			a.e.After(time.Second, a.Name+" gives up", a.removeAll)
+		}
 	}
 }
 

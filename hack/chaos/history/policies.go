@@ -46,6 +46,10 @@ func (c *checker) checkRetries() {
 			continue
 		}
 		between := Span{claim.started(), claim.Runs[len(claim.Runs)-1].From}
+		// Under onSessionLoss: Stop a gap ends the turn, and a Job with no pod to stop queues again.
+		if c.exempt(Retries, claim.OnGap == Stop && !c.connected(claim.Cluster, between)) {
+			continue
+		}
 		var intruders []turn
 		for _, want := range claim.wants() {
 			for _, t := range c.turns[want.Name] {
