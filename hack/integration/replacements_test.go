@@ -7,6 +7,8 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/hack/testenv/await"
@@ -50,17 +52,25 @@ func TestARequestsJobKeepsItsReplacementPolicyInAnOutage(t *testing.T) {
 }
 
 func TestAJoinedJobThatIsAppliedAgainWaitsForItsNamesakesPod(t *testing.T) {
-	e := setup(t)
-	job := newJob("migrate", deploy, lingering)
-	e.create(newLock(orders), e.newPipeline("job/migrate"), job)
-	old := e.awaitStart("job/migrate")
+	t.Parallel()
+	for _, cascade := range []metav1.DeletionPropagation{metav1.DeletePropagationBackground, metav1.DeletePropagationOrphan} {
+		t.Run(string(cascade), func(t *testing.T) {
+			e := setup(t)
+			job := newJob("migrate", deploy, lingering)
+			e.create(newLock(orders), e.newPipeline("job/migrate", "job/other"), job)
+			old := e.awaitStart("job/migrate")
 
-	e.delete(job)
-	e.create(newJob("migrate", deploy))
-	e.awaitPods("migrate", 2)
-	e.wantOneRunFor(2*grace, "job/migrate")
-	e.exit(old, 1)
-	e.awaitRuns("job/migrate", 2)
+			e.delete(job, client.PropagationPolicy(cascade))
+			e.awaitGone(job)
+			e.create(newJob("migrate", deploy))
+			e.create(newJob("other", deploy))
+			e.awaitStart("job/other")
+			e.awaitPods("migrate", 2)
+			e.wantOneRunFor(2*grace, "job/migrate")
+			e.exit(old, 1)
+			e.awaitRuns("job/migrate", 2)
+		})
+	}
 }
 
 func (e *env) wantOneRunFor(chance time.Duration, claim string) {

@@ -170,7 +170,13 @@ func TestWorkersShareTheirDriversTurn(t *testing.T) {
 }
 
 func TestADriversRetryWaitsForItsWorkers(t *testing.T) {
-	e := setup(t)
+	t.Parallel()
+	for name, orphan := range map[string]bool{"Owned": false, "Orphaned": true} {
+		t.Run(name, func(t *testing.T) { setup(t).retryDriver(orphan) })
+	}
+}
+
+func (e *env) retryDriver(orphanWorker bool) {
 	job := newJob("driver", orders)
 	job.Spec.BackoffLimit = new(int32(1))
 	e.create(newLock(orders), job)
@@ -179,6 +185,9 @@ func TestADriversRetryWaitsForItsWorkers(t *testing.T) {
 	e.share("job/driver", "pod/worker")
 	e.create(newPod("worker", orders, e.ownedBy(driver), holdFor("Pod")))
 	worker := e.awaitStart("pod/worker")
+	if orphanWorker {
+		e.patch(newPod("worker", ""), `{"metadata":{"ownerReferences":null}}`)
+	}
 
 	e.exit(run, 1)
 	pods := e.awaitPods("driver", 2)

@@ -1,7 +1,9 @@
 package workload
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -88,9 +90,12 @@ func withoutReplacements(gated, running proof.Pods) proof.Pods {
 
 // outlivesItsDriver reports whether a pod was made by another pod, which has stopped.
 func outlivesItsDriver(worker proof.Pod, running proof.Pods) bool {
-	return worker.Joined && slices.ContainsFunc(worker.OwnerReferences, func(driver metav1.OwnerReference) bool {
+	ownerStopped := slices.ContainsFunc(worker.OwnerReferences, func(driver metav1.OwnerReference) bool {
 		return driver.Kind == "Pod" && !running.Any(func(p proof.Pod) bool { return p.UID == driver.UID })
 	})
+	// One that was orphaned, or made through a Job, doesn't name its driver.
+	allStopped := names(object.HoldFor(worker), object.TypePod) && len(running.Own()) == 0
+	return worker.Joined && (ownerStopped || allStopped)
 }
 
 // makerOf returns the UID of the Job or other controller that made a pod, or "".
@@ -103,5 +108,9 @@ func makerOf(p proof.Pod) string {
 
 func madeByANamesake(p, old proof.Pod) bool {
 	a, b := metav1.GetControllerOfNoCopy(p), metav1.GetControllerOfNoCopy(old)
+	if a != nil && b == nil && object.JobUIDOf(old.Pod) != "" {
+		// An orphan's name begins with its Job's, which Kubernetes cuts short if it is long.
+		return a.Kind == "Job" && string(a.UID) != object.JobUIDOf(old.Pod) && strings.HasPrefix(old.Name, fmt.Sprintf("%.50s", a.Name+"-"))
+	}
 	return a != nil && b != nil && a.Kind == b.Kind && a.Name == b.Name && a.UID != b.UID
 }
