@@ -50,14 +50,15 @@ func acquireCommand(k *kubectl) *cobra.Command {
 		Short: "Wait for a lock, print the name of the request that holds it, and leave it held",
 		Long: `Wait for a lock, print the name of the request that holds it, and leave it held until release.
 Pods with the label dblock.dev/lock=NAME share the hold. With --lease, keep it with renew.
-With --name and --holder it is safe to repeat: it takes over that holder's request, and nobody else's.
+With --name and --holder it is safe to repeat. All who give the same two share one turn,
+so make the holder unique to one attempt of one pipeline.
 
 The exit code is:
     0  the lock is held
    75  the lock was busy or paused (--no-wait), or this turn was skipped, superseded or told to stop
   124  no turn in time (--timeout)
   125  any other failure`,
-		Example:           "  kubectl dblock acquire production --name deploy-42 --holder ci-run-42",
+		Example:           "  kubectl dblock acquire production --name deploy-42 --holder ci-run-42-attempt-1",
 		ValidArgsFunction: k.completeDBLocks,
 		RunE: coded(k.connected(func(command *cobra.Command, c *cluster.Client, args []string) error {
 			if len(args) != 1 {
