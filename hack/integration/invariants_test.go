@@ -83,8 +83,8 @@ func contradictions(lock *v1alpha1.DBLock, before v1alpha1.Phase) []string {
 		rule("a request has a phase and Acquired", s.Phase != "" && has(v1alpha1.ConditionAcquired))
 		rule("a request reports on nobody else", !has(v1alpha1.ConditionBusy) && len(s.Holders)+len(s.Queue) == 0)
 		// A deletion raises the generation, so kubectl wait doesn't believe a status from before it.
-		seenDeleted := lock.DeletionTimestamp != nil && s.ObservedGeneration == lock.Generation
-		mayStart := acquired && !(seenDeleted && lock.Spec.Holder.Kind == v1alpha1.HolderExternal)
+		ending := lock.Spec.Holder.Kind == v1alpha1.HolderExternal && lock.DeletionTimestamp != nil && s.ObservedGeneration == lock.Generation
+		mayStart := acquired && !ending
 		rule("Acquired and Ready follow the phase, until an External request is deleted",
 			is(v1alpha1.ConditionAcquired) == mayStart && is(v1alpha1.ConditionReady) == mayStart)
 		rule("an acquired request has a holder and a token", !acquired || s.Holder != "" && s.Token > 0)

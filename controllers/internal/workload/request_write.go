@@ -225,8 +225,9 @@ func (q request) status(v View, phase v1alpha1.Phase, c cause.Cause) v1alpha1.DB
 	}
 	// A deleted request stays while its turn ends, and kubectl apply takes it for a new one. No wait may pass on that.
 	// The pods of a Job or a Pod may pass, since the hold lasts as long as they do.
-	mayStart := acquired && !(q.holder.external() && object.Deleting(q.dblock))
-	if acquired && !mayStart && c.Is(v1alpha1.ReasonAcquired) {
+	ending := q.holder.external() && object.Deleting(q.dblock)
+	mayStart := acquired && !ending
+	if ending && c.Is(v1alpha1.ReasonAcquired) {
 		c.Reason = v1alpha1.ReasonRequestEnded
 	}
 	object.SetCondition(&status, v1alpha1.ConditionAcquired, object.Truth(mayStart), &c, v.Now)
