@@ -29,6 +29,10 @@ type DBLockStatus struct {
 	// +optional
 	Token int64 `json:"token,omitempty"`
 
+	// previousToken is that of a request's last turn, if it went back to Waiting because its Job was suspended.
+	// +optional
+	PreviousToken int64 `json:"previousToken,omitempty"`
+
 	// slot is a request's number, from 0, among the holders of a mutex with a limit.
 	// +optional
 	Slot *int32 `json:"slot,omitempty"`
@@ -59,7 +63,7 @@ type DBLockStatus struct {
 	// +optional
 	History *History `json:"history,omitempty"`
 
-	// phase is a request's state. Released, Skipped and Failed are final.
+	// phase is a request's state. Released, Skipped and Failed are final. Only the condition Acquired says that work may start.
 	// +optional
 	Phase Phase `json:"phase,omitempty"`
 

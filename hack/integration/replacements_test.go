@@ -6,7 +6,6 @@ import (
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -36,11 +35,7 @@ func TestARequestsJobKeepsItsReplacementPolicyInAnOutage(t *testing.T) {
 	request.Spec.Holder.Kind = v1alpha1.HolderJob
 	e.create(newLock(orders), request, job)
 	e.awaitPhase("upgrade", v1alpha1.PhaseAcquired)
-	e.exec(postgres.Superuser(e.db.Name), "alter role "+e.db.User+" nologin")
-	e.dropSessions(e.db)
-	e.awaitStatus(orders, "an outage", func(status v1alpha1.DBLockStatus) bool {
-		return meta.IsStatusConditionFalse(status.Conditions, v1alpha1.ConditionReady)
-	})
+	e.beginOutage()
 
 	e.patch(job, `{"spec":{"podReplacementPolicy":"TerminatingOrFailed"}}`)
 	e.eventually(func() error {

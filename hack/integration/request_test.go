@@ -2,8 +2,12 @@ package integration
 
 import (
 	"fmt"
+	"errors"
+	"slices"
 	"testing"
 
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dblock.dev/dblock/api/v1alpha1"
@@ -194,4 +198,49 @@ func TestARequestWhoseIDIsEditedAtItsGrantWaitsForTheNewID(t *testing.T) {
 	e.wantPhase(deploy, v1alpha1.PhaseWaiting)
 	e.exit(run, 0)
 	e.awaitPhase(deploy, v1alpha1.PhaseAcquired)
+}
+
+func TestAJobThatIsSuspendedAndResumedInAnOutageGetsItsTurn(t *testing.T) {
+	e := setup(t)
+	request, job := requestOnOrders("work"), newJob("work", "")
+	request.Spec.Holder.Kind, job.Spec.BackoffLimit = v1alpha1.HolderJob, new(int32(3))
+	e.create(newLock(orders), request, job)
+	e.awaitPhase("work", v1alpha1.PhaseAcquired)
+	e.awaitSQL(e.db, "select exists (select from dblock.claims where claim ? 'letIn')")
+
+	endOutage := e.beginOutage()
+	e.patch(job, `{"spec": {"suspend": true}}`)
+	e.awaitNotReady("work", v1alpha1.ReasonWaitingForWorkload)
+	e.patch(job, `{"spec": {"suspend": false}}`)
+	e.awaitStatus("work", "another reason", func(status v1alpha1.DBLockStatus) bool {
+		return status.Conditions[0].Reason != v1alpha1.ReasonWaitingForWorkload
+	})
+	endOutage()
+	e.awaitPhase("work", v1alpha1.PhaseAcquired)
+}
+
+func TestAPodThatComesAfterItsRequestsEndDoesNotKeepTheHold(t *testing.T) {
+	e := setup(t)
+	// Its pods stay Pending, as they would in an init container.
+	request, job := requestOnOrders("work"), newJob("work", "", unscheduled)
+	request.Spec.Holder.Kind, job.Spec.BackoffLimit = v1alpha1.HolderJob, new(int32(3))
+	e.create(newLock(orders), request, job)
+	e.awaitPhase("work", v1alpha1.PhaseAcquired)
+	first := &e.awaitPods("work", 1)[0]
+	e.enqueue(newJob("next", orders))
+	e.delete(request)
+
+	endOutage := e.beginOutage()
+	e.delete(first)
+	e.awaitPhase("work", v1alpha1.PhaseReleased)
+	e.eventually(func() error {
+		var pods corev1.PodList
+		e.must(e.client.List(e.Context(), &pods, client.InNamespace(e.namespace), client.MatchingLabels{batchv1.JobNameLabel: "work"}))
+		if !slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return pod.UID != first.UID }) {
+			return errors.New("the Job has yet to make its next pod")
+		}
+		return nil
+	})
+	endOutage()
+	e.awaitStart("job/next")
 }

@@ -24,6 +24,18 @@ func (e *env) dropSessions(db pgtest.Database) {
 	}
 }
 
+// beginOutage keeps the controller out of its database, and waits until the lock orders shows that.
+func (e *env) beginOutage() (end func()) {
+	e.Helper()
+	admin := postgres.Superuser(e.db.Name)
+	e.exec(admin, "alter role "+e.db.User+" nologin")
+	e.dropSessions(e.db)
+	e.awaitStatus(orders, "an outage", func(status v1alpha1.DBLockStatus) bool {
+		return meta.IsStatusConditionFalse(status.Conditions, v1alpha1.ConditionReady)
+	})
+	return func() { e.exec(admin, "alter role "+e.db.User+" login") }
+}
+
 var sessionLosses = map[string]func(*env){
 	"Terminated": func(e *env) { e.dropSessions(e.db) },
 	"Restarted":  (*env).restartController,

@@ -28,8 +28,7 @@ func SetReady(status *v1alpha1.DBLockStatus, ready bool, c *cause.Cause, now tim
 	} else {
 		SetCondition(status, v1alpha1.ConditionReady, Truth(ready), c, now)
 	}
-	waits := !ready && (status.Phase == "" || status.Phase == v1alpha1.PhaseWaiting)
-	if status.Phase == v1alpha1.PhaseFailed || waits && c.NeedsAPerson() {
+	if status.Phase == v1alpha1.PhaseFailed || !ready && waits(status.Phase) && c.NeedsAPerson() {
 		SetCondition(status, v1alpha1.ConditionStalled, metav1.ConditionTrue, c, now)
 	} else {
 		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionStalled)

@@ -1,10 +1,6 @@
 package object
 
-import (
-	"k8s.io/apimachinery/pkg/api/meta"
-
-	"dblock.dev/dblock/api/v1alpha1"
-)
+import "dblock.dev/dblock/api/v1alpha1"
 
 // HasTurn reports whether a request's holder may be working under it. Deleting a request ends
 // an External holder's turn, though its status never says so. A Job or a Pod may
@@ -20,12 +16,14 @@ func HasTurn(request *v1alpha1.DBLock) bool {
 	return request.RunLease() > 0 && !releasing
 }
 
-// NeverAcquired reports whether a request still waits for its turn. One whose Job is
-// suspended is left out, since it may have had a turn, which it is giving up.
+// NeverAcquired reports whether a request still waits for its first turn.
 func NeverAcquired(request *v1alpha1.DBLock) bool {
-	if request.Status.Phase != v1alpha1.PhaseWaiting {
-		return request.Status.Phase == ""
-	}
-	acquired := meta.FindStatusCondition(request.Status.Conditions, v1alpha1.ConditionAcquired)
-	return acquired == nil || acquired.Reason != v1alpha1.ReasonWaitingForWorkload
+	return waits(request.Status.Phase) && request.Status.PreviousToken == 0
 }
+
+// Predates reports whether a version of a request is from before it was told of a grant.
+func Predates(request *v1alpha1.DBLock, token int64) bool {
+	return waits(request.Status.Phase) && request.Status.PreviousToken != token
+}
+
+func waits(phase v1alpha1.Phase) bool { return phase == "" || phase == v1alpha1.PhaseWaiting }

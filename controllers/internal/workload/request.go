@@ -222,9 +222,9 @@ func (q request) withRows(ctx context.Context, r read.Reader, rows Rows) (_ requ
 		q.missing, q.holder = letIn && !r.SawDeleted(q.ref.UID), holderOf(row.Claim)
 		return q, nil
 	}
-	if q.missing = letIn && object.NeverAcquired(q.dblock); q.missing {
+	if q.missing = letIn && object.Predates(q.dblock, row.Token); q.missing {
 		live, err := read.Get[v1alpha1.DBLock](ctx, r, read.Live, q.ref.Namespace, q.ref.Name, q.ref.UID)
-		if live == nil || !object.NeverAcquired(live) {
+		if live == nil || !object.Predates(live, row.Token) {
 			return q, cmp.Or(err, read.ErrStale)
 		}
 	}

@@ -81,9 +81,12 @@ func (q request) show(v View) (effects effect.List) {
 		return q.showHeld(v)
 	}
 	// One that is still in its init container may be about to start, or may wait there for hours.
-	unstarted := q.namesakes.Where(func(p proof.Pod) bool { return p.Status.Phase == corev1.PodPending })
-	effects = stopPods(unstarted, cause.New(v1alpha1.ReasonNotGranted,
+	unstarted := func(p proof.Pod) bool { return p.Status.Phase == corev1.PodPending }
+	effects = stopPods(q.namesakes.Where(unstarted), cause.New(v1alpha1.ReasonNotGranted,
 		"request %s was for an earlier %s, whose turn is over: create a request for this one", q.ref.Name, q.holder), v.Now)
+	if q.dblock.Status.Phase == v1alpha1.PhaseReleased {
+		effects = append(effects, stopPods(q.stillRunning.Where(unstarted), q.ending(), v.Now)...)
+	}
 	done := q.over()
 	if !done {
 		wait := cmp.Or(v.Wait, v.Obstacle)
@@ -210,6 +213,9 @@ func (q request) status(v View, phase v1alpha1.Phase, c cause.Cause) v1alpha1.DB
 	}
 	if phase == v1alpha1.PhaseReleased && q.acquired() {
 		status.Outcome = string(q.holder.outcome())
+	}
+	if phase == v1alpha1.PhaseWaiting && q.acquired() {
+		status.PreviousToken = q.dblock.Status.Token
 	}
 	if !phase.Final() {
 		// One that has failed keeps it, for its hold to be put back with while its pods stop.

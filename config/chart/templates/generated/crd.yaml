@@ -800,7 +800,7 @@ spec:
                 type: object
               phase:
                 description: phase is a request's state. Released, Skipped and Failed
-                  are final.
+                  are final. Only the condition Acquired says that work may start.
                 enum:
                 - Waiting
                 - Acquired
@@ -808,6 +808,13 @@ spec:
                 - Skipped
                 - Failed
                 type: string
+              previousToken:
+                description: previousToken is that of a request's last turn, if it
+                  went back to Waiting because its Job was suspended.
+                format: int64
+                maximum: 9223372036854775000
+                minimum: -9223372036854775000
+                type: integer
               queue:
                 description: queue is the first 10 waiters of a lock, next first.
                 items:
