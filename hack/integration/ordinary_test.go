@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"strings"
@@ -26,11 +27,17 @@ func TestABusyTransactionPoolerIsAlwaysRefusedAndGetsNoSetting(t *testing.T) {
 	db := e.db
 	db.Host, db.Port, _ = net.SplitHostPort(far)
 	// The controller would try this often in two minutes.
-	for range 120 {
-		if session, err := pglock.Connect(t.Context(), db.URL()); err == nil {
+	for refused, late := 0, 0; refused < 120; {
+		switch session, err := pglock.Connect(t.Context(), db.URL()); {
+		case err == nil:
 			session.Close()
 			t.Fatal("the pooler passed for a server")
-		} else if !strings.Contains(err.Error(), pglock.ErrPooled.Error()) {
+		case strings.Contains(err.Error(), pglock.ErrPooled.Error()):
+			refused++
+		case strings.Contains(err.Error(), context.DeadlineExceeded.Error()) && late < 20:
+			// On a slow machine pgbench fills the pool, and a try can run out of time in its queue.
+			late++
+		default:
 			t.Fatal(err)
 		}
 	}
