@@ -219,6 +219,39 @@ func TestAJobThatIsSuspendedAndResumedInAnOutageGetsItsTurn(t *testing.T) {
 	e.awaitPhase("work", v1alpha1.PhaseAcquired)
 }
 
+func TestARequestThatIsDeletedWhileSuspendedInAnOutageFreesItsLock(t *testing.T) {
+	e := setup(t)
+	// Its pods stay Pending, as they would in an init container.
+	request, job := requestOnOrders("work"), newJob("work", "", unscheduled)
+	request.Spec.Holder.Kind, job.Spec.BackoffLimit = v1alpha1.HolderJob, new(int32(3))
+	e.create(newLock(orders), request, job)
+	e.awaitPhase("work", v1alpha1.PhaseAcquired)
+	first := &e.awaitPods("work", 1)[0]
+	e.enqueue(newJob("next", orders))
+
+	endOutage := e.beginOutage()
+	e.patch(job, `{"spec": {"suspend": true}}`)
+	e.awaitNotReady("work", v1alpha1.ReasonWaitingForWorkload)
+	e.delete(request)
+	e.patch(job, `{"spec": {"suspend": false}}`)
+	e.awaitPodAfter(first)
+	endOutage()
+	e.awaitStart("job/next")
+}
+
+// awaitPodAfter waits until a pod's Job has made another.
+func (e *env) awaitPodAfter(first *corev1.Pod) {
+	e.Helper()
+	e.eventually(func() error {
+		var pods corev1.PodList
+		e.must(e.client.List(e.Context(), &pods, client.MatchingLabels{batchv1.JobNameLabel: first.Labels[batchv1.JobNameLabel]}))
+		if !slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return pod.UID != first.UID }) {
+			return errors.New("the Job has yet to make its next pod")
+		}
+		return nil
+	})
+}
+
 func TestAPodThatComesAfterItsRequestsEndDoesNotKeepTheHold(t *testing.T) {
 	e := setup(t)
 	// Its pods stay Pending, as they would in an init container.
@@ -233,14 +266,7 @@ func TestAPodThatComesAfterItsRequestsEndDoesNotKeepTheHold(t *testing.T) {
 	endOutage := e.beginOutage()
 	e.delete(first)
 	e.awaitPhase("work", v1alpha1.PhaseReleased)
-	e.eventually(func() error {
-		var pods corev1.PodList
-		e.must(e.client.List(e.Context(), &pods, client.InNamespace(e.namespace), client.MatchingLabels{batchv1.JobNameLabel: "work"}))
-		if !slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return pod.UID != first.UID }) {
-			return errors.New("the Job has yet to make its next pod")
-		}
-		return nil
-	})
+	e.awaitPodAfter(first)
 	endOutage()
 	e.awaitStart("job/next")
 }

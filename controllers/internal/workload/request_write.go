@@ -84,7 +84,8 @@ func (q request) show(v View) (effects effect.List) {
 	unstarted := func(p proof.Pod) bool { return p.Status.Phase == corev1.PodPending }
 	effects = stopPods(q.namesakes.Where(unstarted), cause.New(v1alpha1.ReasonNotGranted,
 		"request %s was for an earlier %s, whose turn is over: create a request for this one", q.ref.Name, q.holder), v.Now)
-	if q.dblock.Status.Phase == v1alpha1.PhaseReleased {
+	// The same goes for its own holder's pods, unless its failure is stopping them already.
+	if q.over() && q.dblock.Status.Phase != v1alpha1.PhaseFailed {
 		effects = append(effects, stopPods(q.stillRunning.Where(unstarted), q.ending(), v.Now)...)
 	}
 	done := q.over()
