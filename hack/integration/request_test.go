@@ -1,8 +1,8 @@
 package integration
 
 import (
-	"fmt"
 	"errors"
+	"fmt"
 	"slices"
 	"testing"
 
