@@ -221,13 +221,7 @@ func TestAJobThatIsSuspendedAndResumedInAnOutageGetsItsTurn(t *testing.T) {
 
 func TestARequestThatIsDeletedWhileSuspendedInAnOutageFreesItsLock(t *testing.T) {
 	e := setup(t)
-	// Its pods stay Pending, as they would in an init container.
-	request, job := requestOnOrders("work"), newJob("work", "", unscheduled)
-	request.Spec.Holder.Kind, job.Spec.BackoffLimit = v1alpha1.HolderJob, new(int32(3))
-	e.create(newLock(orders), request, job)
-	e.awaitPhase("work", v1alpha1.PhaseAcquired)
-	first := &e.awaitPods("work", 1)[0]
-	e.enqueue(newJob("next", orders))
+	request, job, first := e.holdWithAPendingPod()
 
 	endOutage := e.beginOutage()
 	e.patch(job, `{"spec": {"suspend": true}}`)
@@ -237,6 +231,19 @@ func TestARequestThatIsDeletedWhileSuspendedInAnOutageFreesItsLock(t *testing.T)
 	e.awaitPodAfter(first)
 	endOutage()
 	e.awaitStart("job/next")
+}
+
+// holdWithAPendingPod has job/work hold through a request, with job/next behind it.
+// Its pods stay Pending, as they would in an init container.
+func (e *env) holdWithAPendingPod() (*v1alpha1.DBLock, *batchv1.Job, *corev1.Pod) {
+	e.Helper()
+	request, job := requestOnOrders("work"), newJob("work", "", unscheduled)
+	request.Spec.Holder.Kind, job.Spec.BackoffLimit = v1alpha1.HolderJob, new(int32(3))
+	e.create(newLock(orders), request, job)
+	e.awaitPhase("work", v1alpha1.PhaseAcquired)
+	first := &e.awaitPods("work", 1)[0]
+	e.enqueue(newJob("next", orders))
+	return request, job, first
 }
 
 // awaitPodAfter waits until a pod's Job has made another.
@@ -254,13 +261,7 @@ func (e *env) awaitPodAfter(first *corev1.Pod) {
 
 func TestAPodThatComesAfterItsRequestsEndDoesNotKeepTheHold(t *testing.T) {
 	e := setup(t)
-	// Its pods stay Pending, as they would in an init container.
-	request, job := requestOnOrders("work"), newJob("work", "", unscheduled)
-	request.Spec.Holder.Kind, job.Spec.BackoffLimit = v1alpha1.HolderJob, new(int32(3))
-	e.create(newLock(orders), request, job)
-	e.awaitPhase("work", v1alpha1.PhaseAcquired)
-	first := &e.awaitPods("work", 1)[0]
-	e.enqueue(newJob("next", orders))
+	request, _, first := e.holdWithAPendingPod()
 	e.delete(request)
 
 	endOutage := e.beginOutage()

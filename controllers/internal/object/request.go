@@ -3,7 +3,7 @@ package object
 import "dblock.dev/dblock/api/v1alpha1"
 
 // HasTurn reports whether a request's holder may be working under it. Deleting a request ends
-// an External holder's turn, though its status never says so. A Job or a Pod may
+// an External holder's turn, though its phase stays Acquired. A Job or a Pod may
 // still run, and so may the command of a kubectl dblock run, which has to learn of it.
 func HasTurn(request *v1alpha1.DBLock) bool {
 	if !request.IsRequest() || request.Status.Phase != v1alpha1.PhaseAcquired {
