@@ -73,7 +73,7 @@ func run(m *testing.M) (code int, err error) {
 	if err := cluster.Client.Create(context.Background(), othersLease()); err != nil {
 		return 0, err
 	}
-	return pgtest.Main(m, &postgres, pgtest.Options{TLS: true, InMemory: true, Settings: map[string]string{
+	return pgtest.Main(m, &postgres, pgtest.Options{TLS: true, Settings: map[string]string{
 		// It would visit the database of every test that has ended, once a minute.
 		"autovacuum":     "off",
 		"shared_buffers": "128MB",

@@ -46,7 +46,7 @@ func TestMain(m *testing.M) {
 	// Goroutines that one step wakes then run in a fixed order.
 	runtime.GOMAXPROCS(1)
 	debug.SetGCPercent(400)
-	os.Exit(pgtest.Main(m, &postgres, pgtest.Options{InMemory: true, Settings: map[string]string{
+	os.Exit(pgtest.Main(m, &postgres, pgtest.Options{Settings: map[string]string{
 		"log_min_messages": "fatal", "scram_iterations": "1", "wal_level": "minimal", "max_wal_senders": "0", "full_page_writes": "off", "default_toast_compression": "lz4",
 	}}))
 }

@@ -27,8 +27,8 @@ type Options struct {
 	// TLS offers TLS beside plain connections, with a certificate for 127.0.0.1
 	// and localhost that Server.CA has signed.
 	TLS bool
-	// InMemory keeps the data in memory if there is room. It still survives Crash.
-	InMemory bool
+	// inMemory keeps the data in memory if there is room. It still survives Crash.
+	inMemory bool
 }
 
 // Server is a PostgreSQL server with password authentication. Its Start, Stop,
@@ -78,7 +78,7 @@ func (s *Server) create(opts Options) error {
 		s.user = &syscall.Credential{Uid: nobody, Gid: nobody}
 		parent = "/tmp" // root's own TMPDIR may be closed to others
 	}
-	if opts.InMemory {
+	if opts.inMemory {
 		s.dir, err = proc.MemoryDir(&s.closers, parent, "dblock-postgres-")
 	} else {
 		s.dir, err = os.MkdirTemp(parent, "dblock-postgres-")

@@ -27,7 +27,7 @@ func Main(m *testing.M, server **Server, opts Options) int {
 		}
 		return m.Run()
 	}
-	s, err := New(opts)
+	s, err := newInMemory(opts)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		return 1
@@ -45,7 +45,7 @@ func Main(m *testing.M, server **Server, opts Options) int {
 func ForTest(t testing.TB, opts Options) *Server {
 	t.Helper()
 	skipIfShort(t)
-	s, err := New(opts)
+	s, err := newInMemory(opts)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -58,6 +58,13 @@ func ForTest(t testing.TB, opts Options) *Server {
 		}
 	})
 	return s
+}
+
+// newInMemory keeps a test's server off the disk, which other suites load.
+// A statement that waits 8 seconds for it costs the client its session.
+func newInMemory(opts Options) (*Server, error) {
+	opts.inMemory = true
+	return New(opts)
 }
 
 // Database is CreateDatabase for a test.
