@@ -33,6 +33,11 @@ type DBLockStatus struct {
 	// +optional
 	PreviousToken int64 `json:"previousToken,omitempty"`
 
+	// claim is the controller's own record of a request's grant. It stands in for
+	// the annotation dblock.dev/claim, which kubectl replace drops.
+	// +optional
+	Claim string `json:"claim,omitempty"`
+
 	// slot is a request's number, from 0, among the holders of a mutex with a limit.
 	// +optional
 	Slot *int32 `json:"slot,omitempty"`

@@ -507,6 +507,11 @@ spec:
                 - ledger
                 - mutexes
                 type: object
+              claim:
+                description: |-
+                  claim is the controller's own record of a request's grant. It stands in for
+                  the annotation dblock.dev/claim, which kubectl replace drops.
+                type: string
               conditions:
                 description: |-
                   conditions are Ready (a lock is usable, a request is acquired; left out once

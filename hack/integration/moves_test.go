@@ -420,7 +420,7 @@ func TestAMoveWaitsForARequestThatWasReplacedWhileItsLedgerWasOutOfReach(t *test
 	e.put(request)
 	e.repoint("credentials", e.tenantDatabase().URL())
 	e.must(e.controller.Start())
-	e.wantChangeToWaitFor(orders, "dblock/deploy", "next")
+	e.wantNoStartFor(2*timing.Rebind, "job/next")
 	e.wantPhase("deploy", v1alpha1.PhaseAcquired)
 	e.delete(request)
 	e.awaitStart("job/next")

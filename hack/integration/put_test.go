@@ -2,6 +2,7 @@ package integration
 
 import (
 	"errors"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -10,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/internal/timing"
 )
 
 // put does what kubectl replace does with a manifest that has no annotations and no finalizers.
@@ -93,4 +95,52 @@ func TestARunOnceJobThatIsPutAgainGetsItsFinalizerBack(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestARequestThatIsPutAgainKeepsItsHoldThroughARestore(t *testing.T) {
+	t.Parallel()
+	for name, whileAway := range map[string]func(*env, func()){
+		"DatabaseDown": func(e *env, do func()) {
+			end := e.beginOutage()
+			do()
+			e.eventually(func() error {
+				var now v1alpha1.DBLock
+				if e.must(e.get("work", &now)); len(now.Finalizers) == 0 {
+					return errors.New("the request has yet to get its finalizer back")
+				}
+				return nil
+			})
+			end()
+		},
+		"ControllerDown": func(e *env, do func()) {
+			e.must(e.controller.Kill())
+			do()
+			e.must(e.controller.Start())
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := setup(t)
+			e.create(newLock(orders), newJob("first", orders))
+			e.exit(e.awaitStart("job/first"), 0)
+			e.awaitAdvisory(e.db, e.key(orders), free)
+			dump := filepath.Join(e.TempDir(), "dump")
+			e.tool("pg_dump", "--format=custom", "--file="+dump, e.db.URL())
+
+			request := requestOnOrders("work")
+			request.Spec.Holder.Kind = v1alpha1.HolderJob
+			e.create(request, newJob("work", ""))
+			run := e.awaitStart("job/work")
+			e.awaitPhase("work", v1alpha1.PhaseAcquired)
+			e.enqueue(newJob("next", orders))
+			whileAway(e, func() {
+				e.put(request)
+				// The database's owner may be locked out.
+				e.tool("pg_restore", "--clean", "-1", "--dbname="+postgres.Superuser(e.db.Name).URL(), dump)
+			})
+			e.awaitAdvisory(e.db, e.key(orders), held)
+			e.wantNoStartFor(timing.Rebind+2*grace, "job/next")
+			e.wantPhase("work", v1alpha1.PhaseAcquired)
+			e.handOver(run, 0)
+		})
+	}
 }

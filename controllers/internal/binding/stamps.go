@@ -33,19 +33,6 @@ func (c change) stampedHolders(ctx context.Context) (holders []ledger.Entry, _ e
 			holders = append(holders, c.ownHolder(stamp.Claim, stamp.Token))
 		}
 	}
-	unstamped, failure := c.unstampedHolders(ctx)
-	return append(holders, unstamped...), cmp.Or(err, failure)
-}
-
-// unstampedHolders returns the lock's requests that have their turn by their status alone, as after kubectl replace.
-func (c change) unstampedHolders(ctx context.Context) (holders []ledger.Entry, _ error) {
-	requests, err := c.Cluster.DBLocks(ctx, c.lock.Namespace, read.ByLock, c.lock.Name)
-	for i := range requests {
-		if request := &requests[i]; object.HasTurn(request) && object.StampOf(request) == nil {
-			claim := ledger.Claim{Ref: object.RefTo(ledger.KindRequest, request), Lock: c.lock.Name, Holder: "dblock/" + request.Name}
-			holders = append(holders, c.ownHolder(claim, request.Status.Token))
-		}
-	}
 	return holders, err
 }
 

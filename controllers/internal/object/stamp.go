@@ -37,6 +37,9 @@ type Stamp struct {
 // stamp may speak only for a claim in its own namespace.
 func StampOf(o Object) *Stamp {
 	text := o.GetAnnotations()[v1alpha1.AnnotationClaim]
+	if request, ok := o.(*v1alpha1.DBLock); ok && text == "" {
+		text = request.Status.Claim
+	}
 	if text == "" {
 		return nil
 	}
@@ -61,12 +64,17 @@ func parseStamp(text string) (s Stamp, ok bool) {
 	return s, ok
 }
 
+// JSON is the stamp as it is stored.
+func (s Stamp) JSON() string {
+	// Nothing in a stamp can fail to encode.
+	text, _ := json.Marshal(s)
+	return string(text)
+}
+
 // ApplyTo gives an object the stamp, and its token and slot if it has them.
 func (s Stamp) ApplyTo(o Object) {
 	s.Object = o.GetUID()
-	// Nothing in a stamp can fail to encode.
-	text, _ := json.Marshal(s)
-	Annotate(o, v1alpha1.AnnotationClaim, string(text))
+	Annotate(o, v1alpha1.AnnotationClaim, s.JSON())
 	if s.Token != 0 {
 		Annotate(o, v1alpha1.AnnotationToken, strconv.FormatInt(s.Token, 10))
 	}

@@ -286,8 +286,8 @@ func (q request) factsWhileOpen(row *ledger.Row) Facts {
 	f := Facts{
 		Pods: q.holder.pods, Running: q.holder.pods.Unstopped(), OneTurn: true,
 		Open: true, Stamp: q.stamp, Lost: Lost(q.dblock, row) != nil, Restore: q.restore,
-		// kubectl replace drops the stamp and the finalizer, which Bind puts back.
-		Enters: (object.StampOf(q.dblock) == nil || !object.HasFinalizer(q.dblock)) && !deleting,
+		// kubectl replace drops the finalizer, which Bind puts back.
+		Enters: !object.HasFinalizer(q.dblock) && !deleting,
 	}
 	switch result := q.holder.result(q.once()); {
 	case q.toldToStop() != nil:

@@ -22,7 +22,7 @@ import (
 
 // Bind ties the request to its terms and its holder. Its token goes in its status.
 func (q request) Bind(stamp object.Stamp) effect.List {
-	stamp.Object, stamp.Workload, stamp.Selector = q.dblock.UID, q.holder.uid, q.holder.selector
+	stamp = q.own(stamp)
 	if object.HasFinalizer(q.dblock) && reflect.DeepEqual(object.StampOf(q.dblock), &stamp) {
 		return nil
 	}
@@ -33,6 +33,13 @@ func (q request) Bind(stamp object.Stamp) effect.List {
 			metav1.SetMetaDataLabel(&dblock.ObjectMeta, v1alpha1.LabelLock, lock.Name)
 		}
 	})}
+}
+
+// own makes a stamp the request's.
+func (q request) own(stamp object.Stamp) object.Stamp {
+	stamp.Object, stamp.Workload, stamp.Selector = q.dblock.UID, q.holder.uid, q.holder.selector
+	stamp.Token, stamp.Slot = 0, nil
+	return stamp
 }
 
 func (q request) Open(v View, pods proof.Pods) effect.List {
@@ -114,6 +121,10 @@ func (q request) showHeld(v View) (effects effect.List) {
 		if !object.HasFinalizer(pod) && !object.Deleting(pod) {
 			effects = append(effects, effect.Edit[object.Object]("finalize", pod.Pod, object.AddFinalizer))
 		}
+	}
+	if v.Outage != nil && q.stamp != nil && !object.Deleting(q.dblock) {
+		// kubectl replace drops the finalizer, and only a pass with a row would put it back.
+		effects = append(effects, q.Bind(*q.stamp)...)
 	}
 	if v.Stop != nil && q.holder.external() && q.toldToStop() == nil {
 		// This write brings the pass that tells it the rest.
@@ -224,6 +235,9 @@ func (q request) status(v View, phase v1alpha1.Phase, c cause.Cause) v1alpha1.DB
 	}
 	acquired := phase == v1alpha1.PhaseAcquired
 	if acquired {
+		if status.Claim == "" || q.dblock.Status.Token != v.Row.Token {
+			status.Claim = q.own(v.Stamp).JSON()
+		}
 		status.Slot = v.Row.Slot
 		status.Holder, status.HolderUID, status.Token, status.Note = v.Row.Claim.Holder, q.holder.uid, v.Row.Token, v.Note
 		if v.Note != "" {

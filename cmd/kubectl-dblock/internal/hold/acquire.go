@@ -151,7 +151,7 @@ func grantedID(request *v1alpha1.DBLock) string {
 	var record struct {
 		Claim ledger.Claim `json:"claim"`
 	}
-	if request.Status.Phase != v1alpha1.PhaseAcquired || json.Unmarshal([]byte(request.Annotations[v1alpha1.AnnotationClaim]), &record) != nil {
+	if request.Status.Phase != v1alpha1.PhaseAcquired || json.Unmarshal([]byte(request.Status.Claim), &record) != nil {
 		return ""
 	}
 	return record.Claim.ID
