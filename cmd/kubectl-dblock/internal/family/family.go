@@ -5,6 +5,7 @@
 package family
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -43,7 +44,9 @@ type tree struct {
 	// Strangers were there before the command. Some may be Parent's children, left by a
 	// shell that replaced itself with this program.
 	Strangers map[Identity]bool
-	Members   []Process
+	// Mark is an entry of the command's environment, which its descendants inherit.
+	Mark    string
+	Members []Process
 }
 
 // Family is a command and its descendants. It is not safe for concurrent use.
@@ -69,6 +72,8 @@ func Start(command *exec.Cmd, onTerminal bool, deadline func() time.Duration) (*
 		tree:    tree{Parent: os.Getpid(), ParentGroup: syscall.Getpgrp(), Strangers: map[Identity]bool{}},
 		command: command, exited: make(chan struct{}), deadline: deadline, guard: guard,
 	}
+	f.Mark = "DBLOCK_GUARD_" + rand.Text() + "=1"
+	command.Env = append(command.Environ(), f.Mark)
 	adoptOrphans()
 	for _, p := range processes() {
 		f.Strangers[p.Identity] = true

@@ -156,6 +156,15 @@ func (t *tree) refresh() {
 	}
 }
 
+// addMarked finds the orphans that the parent had adopted since its last look, and that nothing else ties to it once it is dead.
+func (t *tree) addMarked() {
+	for _, p := range processes() {
+		if !t.Strangers[p.Identity] && inherits(p.PID, t.Mark) {
+			t.Members = append(t.Members, p)
+		}
+	}
+}
+
 // kill stops every member before it kills any, since a child that was born
 // after the last look can't be traced once its parent is dead.
 func (t *tree) kill() {
@@ -164,6 +173,7 @@ func (t *tree) kill() {
 	stopped := map[Identity]bool{}
 	for range mostLooks {
 		before := len(stopped)
+		t.addMarked()
 		t.refresh()
 		t.send(syscall.SIGSTOP, everyone)
 		for _, p := range t.Members {

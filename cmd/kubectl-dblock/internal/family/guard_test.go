@@ -141,12 +141,19 @@ func TestTheGuardKillsAnOrphanThatItWasNeverToldOf(t *testing.T) {
 	if !adopts {
 		t.Skip("only Linux tells whose an orphan was")
 	}
-	inBothModes(t, func(t *testing.T, mode string) {
-		p := startParent(t, mode, `read line; exec 5<&0; bash -c 'set -m; cat <&5 &' 2>/dev/null; echo; cat`)
-		p.step()
-		p.setDeadline(0)
-		p.wantScriptGone()
-	})
+	for name, end := range map[string]func(*parent){
+		"AtTheDeadline":       func(p *parent) { p.setDeadline(0) },
+		"WhenItsParentIsDead": func(p *parent) { _ = p.Process.Kill() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBothModes(t, func(t *testing.T, mode string) {
+				p := startParent(t, mode, `read line; exec 5<&0; bash -c 'set -m; cat <&5 &' 2>/dev/null; echo; cat`)
+				p.step()
+				end(p)
+				p.wantScriptGone()
+			})
+		})
+	}
 }
 
 func TestTheGuardKillsChildrenThatItWasNeverToldOf(t *testing.T) {

@@ -11,6 +11,9 @@ const adopts = false
 
 func adoptOrphans() {}
 
+// On macOS other processes' environments are not read.
+func inherits(int, string) bool { return false }
+
 // On macOS this clock counts the time asleep.
 const clock = unix.CLOCK_MONOTONIC_RAW
 

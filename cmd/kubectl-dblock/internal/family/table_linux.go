@@ -2,6 +2,7 @@ package family
 
 import (
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -36,6 +37,12 @@ func processes() (table []Process) {
 		}
 	}
 	return table
+}
+
+// inherits reports whether a process was started with an entry in its environment.
+func inherits(pid int, entry string) bool {
+	environment, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/environ")
+	return slices.Contains(strings.Split(string(environment), "\x00"), entry)
 }
 
 // readStat reads "PID (NAME) STATE PARENT GROUP ...", as in proc_pid_stat(5). NAME can have any character.
