@@ -75,6 +75,8 @@ func TestDecisionsOnAJob(t *testing.T) {
 		"taken over between its pods": {[]edit{held, pod("b"), takenOver}, "RELEASE()"},
 		"Indexed": {[]edit{heldWith("a"), pod("a", Running, Deleted, Indexed("0")), pod("b", Indexed("1")), pod("c", Indexed("0"))},
 			"ADMIT(a,b) open:b"},
+		"Indexed, with no retry": {[]edit{heldWith("a"), pod("a", Running, Deleted, Indexed("0")), pod("b", Indexed("1"))},
+			"a=Acquired b=Waiting NOTE()"},
 	}.run(t, aJob)
 }
 

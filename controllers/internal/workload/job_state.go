@@ -74,12 +74,14 @@ func withoutReplacements(gated, running proof.Pods) proof.Pods {
 			// The driver's retry would do the same work again.
 			gated = gated.Where(func(p proof.Pod) bool { return p.Joined })
 		}
+		retries := func(p proof.Pod) bool {
+			return indexed && sibling(p) && p.Annotations[batchv1.JobCompletionIndexAnnotation] == index
+		}
 		switch {
-		case indexed:
-			gated = gated.Where(func(p proof.Pod) bool {
-				return p.Annotations[batchv1.JobCompletionIndexAnnotation] != index || !sibling(p)
-			})
+		case gated.Any(retries):
+			gated = gated.Where(func(p proof.Pod) bool { return !retries(p) })
 		case object.Deleting(old) || object.Terminal(old.Pod) || metav1.GetControllerOfNoCopy(old) == nil:
+			// Its place in the Job's parallelism goes to another pod, even one of another index.
 			if siblings := gated.Where(sibling); len(siblings) > 0 {
 				gated = gated.Where(func(p proof.Pod) bool { return p.UID != siblings[len(siblings)-1].UID })
 			}
