@@ -97,7 +97,7 @@ func TestAMoveFromALedgerThatIsOutOfReachWaitsForTheOtherCluster(t *testing.T) {
 			old, run := shareThroughSecrets(east, west)
 			moved := target(east, old)
 			east.repointWhileDown(moved.URL())
-			east.wantChangeToWaitFor(orders, "out of reach, and where cluster west may hold it", "next")
+			east.wantChangeToWaitFor(orders, "out of reach, and where cluster west", "next")
 
 			west.repointWhileDown(moved.URL())
 			east.awaitQueue(orders, west.seenFromAfar("job/first"), "job/next")
@@ -323,7 +323,7 @@ func TestAClusterThatHasCalledItsMoveOffHasNotArrived(t *testing.T) {
 	west.awaitSQL(moved, "SELECT EXISTS (SELECT FROM dblock.members WHERE retired)")
 
 	east.repointWhileDown(moved.URL())
-	east.awaitChange(orders, "where cluster west may hold it")
+	east.awaitChange(orders, "where cluster west")
 }
 
 func TestAHoldThatEndedElsewhereStopsNobodyWhenItsSecretIsPointedBack(t *testing.T) {

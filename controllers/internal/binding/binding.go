@@ -8,6 +8,7 @@
 //  3. Leave the old keys, if they are others: wait for their holders.
 //
 // If another cluster has left the old binding already, the change must lead to where that one went.
+// A move that is called off waits for the clusters that may have made it.
 // Last, the lock closes the keys that it has left, so that the locks of clusters that lag wait to follow.
 package binding
 
@@ -103,6 +104,17 @@ func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database
 	now, here := b.Cluster.Now(), backend.LedgerOf(terms.DatabaseOf(lock), state)
 	bound := lock.Status.Binding.DeepCopy()
 	ours := bound != nil && b.hasAnnounced(lock, bound.Next)
+	// Another install's announcement would have been refused by now. This one may be from before a restart.
+	if terms.Undecided(lock) && len(bound.Peers) > 0 && (ours || now.Sub(bound.Next.Since.Time) >= timing.Rebind) {
+		if state.Member == nil {
+			return Step{Binding: bound}, nil
+		}
+		if terms.LedgerOf(bound) == here {
+			if wait := b.callOff(lock, state.Member); wait != nil {
+				return Step{Binding: bound, Wait: wait}, nil
+			}
+		}
+	}
 	if bound != nil && !ours && contested(bound, here) {
 		refusedToo, err := read.Foreign(ctx, b.Cluster, lock.Namespace, nil, here)
 		if err != nil || refusedToo && ranksBelow(here, bound.Next) {

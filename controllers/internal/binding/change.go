@@ -172,10 +172,18 @@ func (c change) close(ctx context.Context, due bool) (holders []ledger.Entry, re
 func absentPeers(old *v1alpha1.Binding, session *member.Member) (names []string) {
 	for _, peer := range old.Peers {
 		if !arrived(session, peer.Cluster, peer.Reference) {
-			names = append(names, "cluster "+peer.Name)
+			names = append(names, describe(peer))
 		}
 	}
-	return slices.Compact(names)
+	return names
+}
+
+// describe names the Secret too, since a cluster may use one ledger through several.
+func describe(peer v1alpha1.Peer) string {
+	if database.ParseRef(peer.Reference).Own() {
+		return "cluster " + peer.Name
+	}
+	return "cluster " + peer.Name + " (through Secret " + peer.Reference + ")"
 }
 
 // arrived reports whether a cluster has put its holds into a session's ledger, through the Secret that it used for the old one.

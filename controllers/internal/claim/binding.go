@@ -34,8 +34,15 @@ func (r *Runner) observeBinding(ctx context.Context, o *observation, lock *v1alp
 	case o.queues:
 		o.snapshot.Unbound, err = r.unbound(ctx, lock, o.snapshot.Terms.Claim.ID, on)
 	case lock != nil && lock.Status.Binding != nil:
+		bound := terms.LedgerOf(lock.Status.Binding)
+		if row := o.place.Row; row.Granted() && row.Claim.Lock == lock.Name {
+			o.snapshot.Bound = &bound
+		}
 		// A lock can move away from an idle hold only while the ledger is out of reach. The session's age shows that it was not.
-		o.snapshot.StillBound = terms.LedgerOf(lock.Status.Binding) == on && o.place.Member.Age() >= timing.Rebind
+		o.snapshot.StillBound = bound == on && o.place.Member.Age() >= timing.Rebind
+		if bound == on && terms.Undecided(lock) {
+			o.snapshot.Unbound = cause.LockChanged(lock, lock.Namespace)
+		}
 	}
 	return err
 }

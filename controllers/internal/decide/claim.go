@@ -2,6 +2,7 @@ package decide
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"dblock.dev/dblock/api/v1alpha1"
@@ -88,8 +89,15 @@ func (c claim) refused() *cause.Cause {
 	return c.Refusal
 }
 
-// moved reports that the claim's lock has been made again on another database than its hold's, and may be granting there.
+// moved reports that the claim's lock may be granting on another database than its hold's.
 func (c claim) moved() bool {
+	holdsOnBound := func(s Standing) bool {
+		return s.Row.Granted() && s.Row.State == ledger.StateHeld && s.LedgerID == c.Bound.ID && s.Address == c.Bound.Address
+	}
+	if c.Bound != nil && !holdsOnBound(c.Standing) && !slices.ContainsFunc(c.Strays, holdsOnBound) {
+		// Its row may be a leftover: in a copy of the database, or in one that the lock has left and is coming back to.
+		return true
+	}
 	return c.BadTerms == nil && c.Terms.Claim.Lock == c.row.Claim.Lock && c.Terms.Database != c.Standing.Database && !c.StillBound
 }
 

@@ -168,6 +168,9 @@ func (c claim) hold(stop *cause.Cause) ruling {
 	}
 	idle := !c.Open && len(c.Running) == 0
 	r := ruling{stop: stop, wait: c.refused(), note: c.note(), again: c.holdLeft()}
+	if idle {
+		r.wait = cmp.Or(r.wait, c.Unbound)
+	}
 	// A lock can move to another database past a hold with no running pod, if this one was out of reach.
 	if r.enter = valid && c.Enters && r.wait == nil && (!idle || !c.moved()); r.enter {
 		r.open = c.Joining

@@ -1,0 +1,104 @@
+package integration
+
+import (
+	"fmt"
+	"testing"
+
+	batchv1 "k8s.io/api/batch/v1"
+
+	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/hack/testenv/kubetest"
+	"dblock.dev/dblock/hack/testenv/pgtest"
+	"dblock.dev/dblock/internal/timing"
+)
+
+// These tests bring a cluster to a ledger that still has what it once knew: an old hold, or an open lock.
+
+// holdWithRetries has job/holder of east hold orders, and job/rival of west wait for it.
+func holdWithRetries(east, west *env) (pgtest.Database, *batchv1.Job, kubetest.Run) {
+	east.Helper()
+	old, job := finishSharing(east, west), newJob("holder", orders)
+	job.Spec.BackoffLimit = new(int32(3))
+	east.create(job)
+	run := east.awaitStart("job/holder")
+	west.enqueue(newJob("rival", orders))
+	return old, job, run
+}
+
+// wantNoRetryBeside checks that job/holder's next pod waits for another cluster's run, and starts after it.
+func (e *env) wantNoRetryBeside(other *env, rival kubetest.Run) {
+	e.Helper()
+	e.awaitChange(orders, "job/rival")
+	for range (timing.Rebind + 2*grace) / grace {
+		e.consistently(func() error {
+			if runs := e.runs("job/holder"); len(runs) > 1 {
+				return fmt.Errorf("out of turn: %s", runs[1])
+			}
+			return nil
+		})
+	}
+	other.exit(rival, 0)
+	if retry := e.awaitRuns("job/holder", 2)[1]; retry.Token <= rival.Token {
+		e.Errorf("the retry has the token %d, after %d", retry.Token, rival.Token)
+	}
+}
+
+func TestAHoldInACopyOfTheLedgerLetsNoPodIn(t *testing.T) {
+	east, west := setupTwo(t)
+	old, job, _ := holdWithRetries(east, west)
+	moved, dump := east.tenantDatabase(), east.TempDir()+"/dump"
+	east.tool("pg_dump", "--format=custom", "--file", dump, old.URL())
+	east.tool("pg_restore", "--no-owner", "--no-acl", "--dbname", moved.URL(), dump)
+	east.patch(job, `{"spec": {"suspend": true}}`)
+	rival := west.awaitStart("job/rival")
+	east.patch(job, `{"spec": {"suspend": false}}`)
+	east.awaitQueue(orders, west.seenFromAfar("job/rival"), "job/holder")
+
+	east.repoint("credentials", moved.URL())
+	east.wantNoRetryBeside(west, rival)
+}
+
+func TestAHoldThatAMoveLeftBehindLetsNoPodIn(t *testing.T) {
+	east, west := setupTwo(t)
+	old, _, run := holdWithRetries(east, west)
+	moved := east.tenantDatabase()
+	east.must(east.controller.Kill())
+	east.exit(run, 1)
+	west.repointWhileDown(moved.URL())
+	east.repoint("credentials", moved.URL())
+	east.must(east.controller.Start())
+	rival := west.awaitStart("job/rival")
+	east.awaitQueue(orders, west.seenFromAfar("job/rival"), "job/holder")
+
+	east.repoint("credentials", old.URL())
+	east.wantNoRetryBeside(west, rival)
+}
+
+func TestAMoveThatIsCalledOffWaitsForAClusterThatHasMadeIt(t *testing.T) {
+	t.Parallel()
+	for name, pointBack := range map[string]func(*env, string){
+		"Running":   func(e *env, url string) { e.repoint("credentials", url) },
+		"Restarted": (*env).repointWhileDown,
+	} {
+		t.Run(name, func(t *testing.T) {
+			east, west := setupTwo(t)
+			old, moved := finishSharing(east, west), east.tenantDatabase()
+			// West waits for this Secret to move too, and east does not.
+			east.create(newSecret("unrelated", keys{"uri": old.URL()}), withSecret(newLock("other"), "unrelated"))
+			west.awaitStatus(orders, "two peers", func(s v1alpha1.DBLockStatus) bool { return len(s.Binding.Peers) == 2 })
+			west.repointWhileDown(moved.URL())
+			east.repointWhileDown(moved.URL())
+			east.create(newJob("ahead", orders))
+			run := east.awaitStart("job/ahead")
+			west.awaitChange(orders, "/unrelated) may hold it")
+
+			pointBack(west, old.URL())
+			west.create(newJob("back", orders))
+			west.wantChangeToWaitFor(orders, "was called off, but cluster east", "back")
+			east.repoint("credentials", old.URL())
+			west.awaitQueue(orders, east.seenFromAfar("job/ahead"), "job/back")
+			east.exit(run, 0)
+			west.awaitStart("job/back")
+		})
+	}
+}
