@@ -3,6 +3,7 @@ package integration
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 
@@ -26,10 +27,10 @@ func holdWithRetries(east, west *env) (pgtest.Database, *batchv1.Job, kubetest.R
 }
 
 // wantNoRetryBeside checks that job/holder's next pod waits for another cluster's run, and starts after it.
-func (e *env) wantNoRetryBeside(other *env, rival kubetest.Run) {
+func (e *env) wantNoRetryBeside(other *env, rival kubetest.Run, chance time.Duration) {
 	e.Helper()
 	e.awaitChange(orders, "job/rival")
-	for range (timing.Rebind + 2*grace) / grace {
+	for range chance / grace {
 		e.consistently(func() error {
 			if runs := e.runs("job/holder"); len(runs) > 1 {
 				return fmt.Errorf("out of turn: %s", runs[1])
@@ -55,7 +56,8 @@ func TestAHoldInACopyOfTheLedgerLetsNoPodIn(t *testing.T) {
 	east.awaitQueue(orders, west.seenFromAfar("job/rival"), "job/holder")
 
 	east.repoint("credentials", moved.URL())
-	east.wantNoRetryBeside(west, rival)
+	// A copy lets nothing in until its recovery is over.
+	east.wantNoRetryBeside(west, rival, timing.Recovery+timing.Rebind)
 }
 
 func TestAHoldThatAMoveLeftBehindLetsNoPodIn(t *testing.T) {
@@ -71,7 +73,7 @@ func TestAHoldThatAMoveLeftBehindLetsNoPodIn(t *testing.T) {
 	east.awaitQueue(orders, west.seenFromAfar("job/rival"), "job/holder")
 
 	east.repoint("credentials", old.URL())
-	east.wantNoRetryBeside(west, rival)
+	east.wantNoRetryBeside(west, rival, timing.Rebind+2*grace)
 }
 
 func TestAMoveThatIsCalledOffWaitsForAClusterThatHasMadeIt(t *testing.T) {
