@@ -75,6 +75,14 @@ type NextBinding struct {
 	// database is where that is.
 	Database string `json:"database"`
 
+	// secret is the Secret that leads there. It is empty for the controller's own database.
+	// +optional
+	Secret string `json:"secret,omitempty"`
+
+	// install is the namespace that the controller runs in.
+	// +optional
+	Install string `json:"install,omitempty"`
+
 	// since is when it last said so.
 	Since metav1.MicroTime `json:"since"`
 

@@ -78,9 +78,22 @@ func TestAHoldThatAMoveLeftBehindLetsNoPodIn(t *testing.T) {
 
 func TestAMoveThatIsCalledOffWaitsForAClusterThatHasMadeIt(t *testing.T) {
 	t.Parallel()
-	for name, pointBack := range map[string]func(*env, string){
-		"Running":   func(e *env, url string) { e.repoint("credentials", url) },
-		"Restarted": (*env).repointWhileDown,
+	// Each returns the database that the Secret then leads to.
+	for name, callOff := range map[string]func(e *env, old string) string{
+		"PointedBack": func(e *env, old string) string { e.repoint("credentials", old); return old },
+		"Restarted":   func(e *env, old string) string { e.repointWhileDown(old); return old },
+		"ToAThirdDatabase": func(e *env, _ string) string {
+			third := e.tenantDatabase().URL()
+			e.repoint("credentials", third)
+			return third
+		},
+		"AndTheLockMadeAgain": func(e *env, old string) string {
+			e.repoint("credentials", old)
+			e.awaitChange(orders, "was called off")
+			e.delete(newLock(orders))
+			e.create(withSecret(newLock(orders), "credentials"))
+			return old
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			east, west := setupTwo(t)
@@ -94,13 +107,26 @@ func TestAMoveThatIsCalledOffWaitsForAClusterThatHasMadeIt(t *testing.T) {
 			run := east.awaitStart("job/ahead")
 			west.awaitChange(orders, "/unrelated) may hold it")
 
-			pointBack(west, old.URL())
+			last := callOff(west, old.URL())
 			west.create(newJob("back", orders))
-			west.wantChangeToWaitFor(orders, "was called off, but cluster east", "back")
-			east.repoint("credentials", old.URL())
+			west.awaitChange(orders, "was called off, but cluster east")
+			west.wantNoStartFor(timing.Rebind+2*grace, "job/back")
+			east.repoint("credentials", last)
+			east.repoint("unrelated", last)
 			west.awaitQueue(orders, east.seenFromAfar("job/ahead"), "job/back")
 			east.exit(run, 0)
 			west.awaitStart("job/back")
 		})
 	}
+}
+
+func TestAControllerKnowsItsOwnMoveAfterARestart(t *testing.T) {
+	east, west := setupTwo(t)
+	old := finishSharing(east, west)
+	west.repointWhileDown(west.tenantDatabase().URL())
+	west.awaitChange(orders, "out of reach")
+	west.repointWhileDown(old.URL())
+	west.awaitStatus(orders, "no move, and no second install", func(s v1alpha1.DBLockStatus) bool { return s.Binding.Next == nil })
+	west.create(newJob("back", orders))
+	west.awaitStart("job/back")
 }

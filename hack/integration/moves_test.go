@@ -213,7 +213,7 @@ func TestASecondInstallGrantsNothingUntilTheFirstHasGone(t *testing.T) {
 
 	second := postgres.Database(t)
 	options := e.controllerOptions()
-	options.DatabaseURL = second.URL()
+	options.DatabaseURL, options.Install = second.URL(), e.namespace
 	e.cluster.Controller(t, options)
 	e.awaitRemark(orders, "another install of dblock")
 	e.create(newLock("later"), newJob("later", "later", brief))
@@ -264,7 +264,7 @@ func TestTwoInstallsThatHaveEachBoundALockAgreeOnOne(t *testing.T) {
 
 	first := e.controller
 	options := e.controllerOptions()
-	options.DatabaseURL = postgres.Database(t).URL()
+	options.DatabaseURL, options.Install = postgres.Database(t).URL(), e.namespace
 	e.startController(options)
 	e.create(newLock("migrate", orders))
 	e.awaitBound("migrate")
@@ -363,7 +363,7 @@ func TestASecondInstallLeavesAFinishedHolderToTheFirst(t *testing.T) {
 	e.delete(first)
 
 	options := e.controllerOptions()
-	options.DatabaseURL = postgres.Database(t).URL()
+	options.DatabaseURL, options.Install = postgres.Database(t).URL(), e.namespace
 	second := e.cluster.Controller(t, options)
 	e.awaitStatus(orders, "a move", func(s v1alpha1.DBLockStatus) bool { return s.Binding.Next != nil })
 	e.consistently(func() error { return e.get("first", &corev1.Pod{}) })

@@ -16,10 +16,9 @@ import (
 // askAgain is how long a move that was refused waits to be announced anew, in case the other install has gone.
 const askAgain = 30 * time.Second
 
-// hasAnnounced reports whether an announcement, which may be nil, stands and is this controller's own.
-func (b *Binder) hasAnnounced(lock *v1alpha1.DBLock, next *v1alpha1.NextBinding) bool {
-	known, ok := b.announced.Get(nameOf(lock))
-	return ok && next != nil && !terms.EverRefused(next) && known.(*v1alpha1.DBLock).Status.Binding.Next.Since.Equal(&next.Since)
+// hasAnnounced reports whether an announcement, which may be nil, stands and is this install's own.
+func (b *Binder) hasAnnounced(next *v1alpha1.NextBinding) bool {
+	return next != nil && !terms.EverRefused(next) && next.Install == b.Install
 }
 
 // contested reports whether a move has been announced from the ledger that this controller
@@ -48,13 +47,13 @@ func refuse(next *v1alpha1.NextBinding, now time.Time) *v1alpha1.NextBinding {
 }
 
 // announce returns next, which may be nil, or a new announcement if one is due. Another
-// controller's stands for a while, or the two would overwrite each other without end.
-func announce(next *v1alpha1.NextBinding, ours bool, here terms.Ledger, now time.Time) *v1alpha1.NextBinding {
+// install's stands for a while, or the two would overwrite each other without end.
+func (b *Binder) announce(next *v1alpha1.NextBinding, here terms.Ledger, now time.Time) *v1alpha1.NextBinding {
 	since := metav1.NewMicroTime(now.Truncate(time.Microsecond))
 	old := next == nil || now.Sub(next.Since.Time).Abs() > askAgain
 	switch {
-	case !here.Is(next) && (old || ours || terms.Refused(next)):
-		return &v1alpha1.NextBinding{Ledger: here.ID, Database: here.Address, Since: since}
+	case !here.Is(next) && (old || b.hasAnnounced(next) || terms.Refused(next)):
+		return &v1alpha1.NextBinding{Ledger: here.ID, Database: here.Address, Secret: string(here.Database), Install: b.Install, Since: since}
 	case here.Is(next) && old && (terms.Refused(next) || now.Before(next.Since.Time)):
 		next.Since = since
 	}

@@ -43,6 +43,8 @@ type Options struct {
 	// ClusterUID is this cluster's, and Serves says which of its namespaces can be seen.
 	ClusterUID string
 	Serves     func(namespace string) bool
+	// Install is the controller's own namespace, which tells it from another install.
+	Install string
 }
 
 // Binder works out locks' bindings. Its caller writes them.
@@ -103,19 +105,7 @@ func nameOf(lock *v1alpha1.DBLock) types.NamespacedName {
 func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database.State) (Step, error) {
 	now, here := b.Cluster.Now(), backend.LedgerOf(terms.DatabaseOf(lock), state)
 	bound := lock.Status.Binding.DeepCopy()
-	ours := bound != nil && b.hasAnnounced(lock, bound.Next)
-	// Another install's announcement would have been refused by now. This one may be from before a restart.
-	if terms.Undecided(lock) && len(bound.Peers) > 0 && (ours || now.Sub(bound.Next.Since.Time) >= timing.Rebind) {
-		if state.Member == nil {
-			return Step{Binding: bound}, nil
-		}
-		if terms.LedgerOf(bound) == here {
-			if wait := b.callOff(lock, state.Member); wait != nil {
-				return Step{Binding: bound, Wait: wait}, nil
-			}
-		}
-	}
-	if bound != nil && !ours && contested(bound, here) {
+	if bound != nil && !b.hasAnnounced(bound.Next) && contested(bound, here) {
 		refusedToo, err := read.Foreign(ctx, b.Cluster, lock.Namespace, nil, here)
 		if err != nil || refusedToo && ranksBelow(here, bound.Next) {
 			return Step{Binding: bound, Foreign: true}, err
@@ -137,6 +127,11 @@ func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database
 	}
 
 	c := change{Binder: b, lock: lock, bound: bound, here: here, session: state.Member}
+	if b.hasAnnounced(bound.Next) && calledOff(bound, here) {
+		if wait := c.awaitPeersOfCalledOffMove(); wait != nil {
+			return Step{Binding: bound, Wait: wait}, nil
+		}
+	}
 	if bound.Ledger == here.ID && bound.Instance == state.Member.Instance() {
 		// It is the same database, by another address or another Secret.
 		bound.Database, bound.Secret = here.Address, string(here.Database)
@@ -147,7 +142,7 @@ func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database
 		}
 		return c.settle(), nil
 	}
-	bound.Next = announce(bound.Next, ours, here, now)
+	bound.Next = b.announce(bound.Next, here, now)
 	announced := *lock
 	announced.Status = v1alpha1.DBLockStatus{Binding: bound.DeepCopy()}
 	if here.Is(bound.Next) {

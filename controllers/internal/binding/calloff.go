@@ -5,30 +5,34 @@ import (
 	"strings"
 
 	"dblock.dev/dblock/api/v1alpha1"
-	"dblock.dev/dblock/controllers/internal/backend"
 	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/terms"
 	"dblock.dev/dblock/internal/ledger"
-	"dblock.dev/dblock/internal/ledger/member"
 )
 
-// callOff says why a lock whose move was called off can't yet grant on its own ledger, or returns nil. Another cluster
-// may have seen this one arrive at the new database, and be granting there with no way to close the old one.
-func (b *Binder) callOff(lock *v1alpha1.DBLock, session *member.Member) *cause.Cause {
-	bound := lock.Status.Binding
-	there := b.Databases.SessionOn(backend.RefOf(lock.Namespace, terms.DatabaseOf(lock)), bound.Next.Ledger, bound.Next.Database)
+// calledOff reports whether a binding's move is unfinished, and its Secret no longer leads there.
+func calledOff(bound *v1alpha1.Binding, here terms.Ledger) bool {
+	return terms.Undecided(bound) && !here.Is(bound.Next)
+}
+
+// awaitPeersOfCalledOffMove says why a move that was called off can't be forgotten yet, or returns nil. Another
+// cluster may have seen this one arrive at that database, and be granting there with no way to close the old one.
+func (c change) awaitPeersOfCalledOffMove() *cause.Cause {
+	next, old := c.bound.Next, c.oldSession()
+	there := c.Databases.SessionOn(c.oldDatabase(), next.Ledger, next.Database)
 	var away []string
-	for _, peer := range bound.Peers {
+	for _, peer := range c.bound.Peers {
 		same := func(p ledger.Peer) bool { return p.Cluster == peer.Cluster && p.Reference == peer.Reference }
 		neverWent := there != nil && !slices.ContainsFunc(there.Health().Peers, same)
-		if !neverWent && !arrived(session, peer.Cluster, peer.Reference) {
+		inReach := arrived(c.session, peer.Cluster, peer.Reference) || old != nil && arrived(old, peer.Cluster, peer.Reference)
+		if !neverWent && !inReach {
 			away = append(away, describe(peer))
 		}
 	}
-	if len(away) == 0 || Overridden(lock, bound) {
+	if len(away) == 0 || Overridden(c.lock, c.bound) {
 		return nil
 	}
 	return cause.New(v1alpha1.ReasonLockChanged, "its move to database %s was called off, but %s may hold it there: "+
 		"point every cluster at the same database; or, if you are sure that nobody holds it there or will, run: %s",
-		cause.Line(bound.Next.Database), strings.Join(away, ", "), HowToOverride(lock, bound))
+		cause.Line(next.Database), strings.Join(away, ", "), HowToOverride(c.lock, c.bound))
 }

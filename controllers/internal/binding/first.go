@@ -42,7 +42,7 @@ func (b *Binder) first(ctx context.Context, lock *v1alpha1.DBLock, here terms.Le
 // predecessor returns the binding of an earlier lock of the same name, as this controller remembers it or a holder's stamp shows it, or nil.
 func (b *Binder) predecessor(ctx context.Context, lock *v1alpha1.DBLock, here terms.Ledger) (*v1alpha1.Binding, error) {
 	if last, known := b.last.Get(nameOf(lock)); known {
-		return withoutChange(last.(*v1alpha1.Binding)), nil
+		return inherit(last.(*v1alpha1.Binding), here), nil
 	}
 	stamps, err := b.stamps(ctx, lock.Namespace, read.ByLock, lock.Name)
 	for _, stamp := range stamps {
@@ -57,9 +57,12 @@ func bindingOn(on terms.Ledger, lock *v1alpha1.DBLock) *v1alpha1.Binding {
 	return &v1alpha1.Binding{Ledger: on.ID, Database: on.Address, Secret: string(on.Database), Mutexes: terms.BoundMutexes(lock)}
 }
 
-func withoutChange(bound *v1alpha1.Binding) *v1alpha1.Binding {
+// inherit copies another lock's binding. A change is announced anew, but one that was called off has still to be waited for.
+func inherit(bound *v1alpha1.Binding, here terms.Ledger) *v1alpha1.Binding {
 	bound = bound.DeepCopy()
-	bound.Next = nil
+	if !calledOff(bound, here) {
+		bound.Next = nil
+	}
 	return bound
 }
 
@@ -81,11 +84,12 @@ func fromStamp(lock *v1alpha1.DBLock, stamp *object.Stamp, here terms.Ledger) *v
 // fresh returns the binding of a lock that has no predecessor. It is on the ledger that the lock's Secret
 // has left, if other clusters have yet to follow, since they may get the same lock there.
 func (b *Binder) fresh(lock *v1alpha1.DBLock, here terms.Ledger) *v1alpha1.Binding {
-	old, known := b.shared.Get(backend.RefOf(lock.Namespace, here.Database))
-	if !known || terms.LedgerOf(old.(*v1alpha1.Binding)) == here {
+	shared, _ := b.shared.Get(backend.RefOf(lock.Namespace, here.Database))
+	old, known := shared.(*v1alpha1.Binding)
+	if !known || terms.LedgerOf(old) == here && !calledOff(old, here) {
 		return bindingOn(here, lock)
 	}
-	bound := withoutChange(old.(*v1alpha1.Binding))
+	bound := inherit(old, here)
 	bound.Mutexes = terms.BoundMutexes(lock)
 	return bound
 }
@@ -122,7 +126,7 @@ func (b *Binder) withChangingLocks(bound *v1alpha1.Binding, lock *v1alpha1.DBLoc
 		// In another namespace, the name of a Secret or of a mutex that is not Global means something else.
 		old, near := other.Status.Binding, other.Namespace == lock.Namespace
 		if old.Database != here.Address && (near || terms.Database(old.Secret) == terms.Own) {
-			bound = withoutChange(old)
+			bound = inherit(old, here)
 		}
 		for _, mutex := range old.Mutexes {
 			left := !slices.Contains(terms.BoundMutexes(other), mutex)

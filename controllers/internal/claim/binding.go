@@ -40,7 +40,7 @@ func (r *Runner) observeBinding(ctx context.Context, o *observation, lock *v1alp
 		}
 		// A lock can move away from an idle hold only while the ledger is out of reach. The session's age shows that it was not.
 		o.snapshot.StillBound = bound == on && o.place.Member.Age() >= timing.Rebind
-		if bound == on && terms.Undecided(lock) {
+		if bound == on && terms.Undecided(lock.Status.Binding) {
 			o.snapshot.Unbound = cause.LockChanged(lock, lock.Namespace)
 		}
 	}

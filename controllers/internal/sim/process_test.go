@@ -78,7 +78,10 @@ func (s *site) install(name string, own database) *process {
 	p.cache, p.owners = newCache(p), newOwners(p)
 	p.Controller = wiring.New(wiring.Parts{
 		Client: apiClient{p: p}, Live: apiClient{p: p, live: true}, Owners: p.owners, Recorder: p, Tenancy: []string{"*"},
-		Databases: registry.Options{Own: config, Dial: dial, Member: member.Options{Cluster: s.identity, ClusterName: s.identity}, Log: logr.Discard()},
+		Databases: registry.Options{
+			Own: config, OwnSource: registry.OwnSource{Namespace: name}, Dial: dial,
+			Member: member.Options{Cluster: s.identity, ClusterName: s.identity}, Log: logr.Discard(),
+		},
 		Claim:     func(ref ledger.Ref, _ route.Priority) { claims.add(ref, 0) },
 		Condition: conditions.add,
 		Lock: func(key types.NamespacedName, _ route.Priority, after time.Duration) {

@@ -121,14 +121,13 @@ func Rekeyed(lock *v1alpha1.DBLock, b *v1alpha1.Binding) bool {
 // Bound reports whether a lock may grant on a ledger.
 func Bound(lock *v1alpha1.DBLock, on Ledger) bool {
 	b := lock.Status.Binding
-	return b != nil && LedgerOf(b) == on && !Rekeyed(lock, b) && !Changing(lock) && !Undecided(lock)
+	return b != nil && LedgerOf(b) == on && !Rekeyed(lock, b) && !Changing(lock) && !Undecided(b)
 }
 
-// Undecided reports whether a move to another ledger has been announced, and has been neither made, refused nor
-// dropped. It is for a lock whose spec has the Secret of its binding, which may lead to either ledger by now.
-func Undecided(lock *v1alpha1.DBLock) bool {
-	b := lock.Status.Binding
-	return b != nil && b.Next != nil && !EverRefused(b.Next) && !LedgerOf(b).Is(b.Next) && Database(b.Secret) == DatabaseOf(lock)
+// Undecided reports whether a binding's Secret has been pointed at another ledger, and that
+// move has been neither made, refused nor dropped. The Secret may lead anywhere by now.
+func Undecided(b *v1alpha1.Binding) bool {
+	return b.Next != nil && !EverRefused(b.Next) && !LedgerOf(b).Is(b.Next) && b.Next.Secret == b.Secret
 }
 
 // Changing reports whether a lock's status says that it waits for a change, its own or another cluster's.

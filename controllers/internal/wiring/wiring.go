@@ -64,7 +64,10 @@ func New(p Parts) (c Controller) {
 	c.Named = named.New(named.Options{Secrets: p.Live, RefuseLocalHosts: p.Databases.RefuseLocalHosts, Listener: c.Router, Log: log})
 	ledgers := backend.Ledgers{Databases: c.Databases, Named: c.Named, MaxClaims: member.MaxClaims}
 	c.Runner.Ledger, c.Runner.Arrivals = ledgers, claim.NewArrivals(c.Router.Wake)
-	binder := binding.New(binding.Options{Cluster: c.Cluster, Databases: c.Databases, Tenancy: p.Tenancy, ClusterUID: member.Cluster, Serves: c.Runner.Serves})
+	binder := binding.New(binding.Options{
+		Cluster: c.Cluster, Databases: c.Databases, Tenancy: p.Tenancy,
+		ClusterUID: member.Cluster, Serves: c.Runner.Serves, Install: p.Databases.OwnSource.Namespace,
+	})
 	c.Statuses = lockstatus.New(lockstatus.Options{
 		Cluster: c.Cluster, Ledgers: ledgers, Binder: binder, ClusterUID: member.Cluster, Tenancy: p.Tenancy, Log: log,
 	})

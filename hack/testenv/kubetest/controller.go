@@ -27,6 +27,8 @@ type ControllerOptions struct {
 	// LeaseNamespace turns leader election on. Replicas share one. Without it a
 	// restart does not wait for a Lease to run out.
 	LeaseNamespace string
+	// Install is its own namespace, if it has no Lease. A second install needs another than the default, SystemNamespace.
+	Install string
 	// Link, if set, gets a route that carries all its traffic to the API server.
 	Link *relay.Link
 	// Binary, if set, is the program to run in place of the checkout's controller.
@@ -60,7 +62,7 @@ func (c *Cluster) NewController(ctx context.Context, opts ControllerOptions) (*C
 		return nil, err
 	}
 	kubeconfig := filepath.Join(dir, "kubeconfig")
-	if err := c.writeControllerKubeconfig(ctx, kubeconfig, cmp.Or(opts.LeaseNamespace, SystemNamespace), opts.Link); err != nil {
+	if err := c.writeControllerKubeconfig(ctx, kubeconfig, cmp.Or(opts.LeaseNamespace, opts.Install, SystemNamespace), opts.Link); err != nil {
 		return nil, fmt.Errorf("authorizing the controller: %w", err)
 	}
 	health, err := proc.ReservePort()

@@ -461,6 +461,10 @@ spec:
                       database:
                         description: database is where that is.
                         type: string
+                      install:
+                        description: install is the namespace that the controller
+                          runs in.
+                        type: string
                       ledger:
                         description: ledger is the UUID of the ledger that it has
                           reached.
@@ -470,6 +474,10 @@ spec:
                           refused is the value of since when a controller last answered that it still uses
                           the present ledger. That happens if dblock is installed twice.
                         format: date-time
+                        type: string
+                      secret:
+                        description: secret is the Secret that leads there. It is
+                          empty for the controller's own database.
                         type: string
                       since:
                         description: since is when it last said so.
