@@ -79,7 +79,7 @@ type NextBinding struct {
 	// +optional
 	Secret string `json:"secret,omitempty"`
 
-	// install is the namespace that the controller runs in.
+	// install is the namespace of the controller that announced the change.
 	// +optional
 	Install string `json:"install,omitempty"`
 

@@ -130,3 +130,15 @@ func TestAControllerKnowsItsOwnMoveAfterARestart(t *testing.T) {
 	west.create(newJob("back", orders))
 	west.awaitStart("job/back")
 }
+
+func TestAMoveThatIsCalledOffWaitsForNoClusterThatNeverWent(t *testing.T) {
+	east, west := setupTwo(t)
+	old := finishSharing(east, west)
+	east.awaitLedger(old)
+	east.must(east.controller.Kill())
+	west.repointWhileDown(west.tenantDatabase().URL())
+	west.awaitChange(orders, "out of reach")
+	west.repoint("credentials", old.URL())
+	west.create(newJob("back", orders))
+	west.awaitStart("job/back")
+}

@@ -16,7 +16,7 @@ func calledOff(bound *v1alpha1.Binding, here terms.Ledger) bool {
 }
 
 // awaitPeersOfCalledOffMove says why a move that was called off can't be forgotten yet, or returns nil. Another
-// cluster may have seen this one arrive at that database, and be granting there with no way to close the old one.
+// cluster that couldn't close the old ledger may have seen this one arrive at the new one, and be granting there.
 func (c change) awaitPeersOfCalledOffMove() *cause.Cause {
 	next, old := c.bound.Next, c.oldSession()
 	there := c.Databases.SessionOn(c.oldDatabase(), next.Ledger, next.Database)

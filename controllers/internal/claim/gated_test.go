@@ -67,6 +67,7 @@ func TestDecisionsOnAJob(t *testing.T) {
 		"can't create its retry": {[]edit{held, pod("a", Exited(1)), after(time.Minute)}, "RELEASE()"},
 
 		"retry":                       {[]edit{held, pod("a", Exited(1)), pod("b")}, "ADMIT(b) open:b"},
+		"retry in a move called off":  {[]edit{held, pod("a", Exited(1)), pod("b"), moveCalledOff}, "a=Released b=LockChanged"},
 		"retry beside terminating":    {[]edit{heldWith("a"), pod("a", Running, Deleted), pod("b")}, "a=Acquired b=Waiting NOTE()"},
 		"parallel":                    {[]edit{heldWith("a"), pod("a", Running), pod("b")}, "ADMIT(a,b) open:b"},
 		"retry after a dead node":     {[]edit{heldWith("a"), pod("a", Running, Deleted, InPhase(corev1.PodFailed)), pod("b")}, "ADMIT(b,renew) open:b"},

@@ -138,6 +138,11 @@ func withJob(s *scene) {
 // bound gives the lock the binding that its spec has at this point.
 func bound(s *scene) { s.lock.Status.Binding = &v1alpha1.Binding{Mutexes: terms.BoundMutexes(s.lock)} }
 
+func moveCalledOff(s *scene) {
+	bound(s)
+	s.lock.Status.Binding.Next = &v1alpha1.NextBinding{Ledger: "other", Database: "elsewhere"}
+}
+
 func jobGone(s *scene)   { s.job = nil }
 func suspended(s *scene) { s.job.Spec.Suspend = new(true) }
 func lockGone(s *scene)  { s.lock = nil }

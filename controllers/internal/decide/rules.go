@@ -190,6 +190,9 @@ func (c claim) hold(stop *cause.Cause) ruling {
 			// Its work may have been done before it was replaced.
 			r.stop = nil
 			return r
+		case valid && c.Enters && c.Unbound != nil && !c.moved():
+			// Its next pod is here, and goes on once the lock knows that it stays on this ledger.
+			return r
 		case !valid || left <= 0 || c.Enters && c.moved():
 			return c.release(stop)
 		}

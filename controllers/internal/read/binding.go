@@ -30,7 +30,9 @@ func Foreign(ctx context.Context, r Reader, namespace string, lock *v1alpha1.DBL
 	}
 	// An install that has been refused, and has no lock of its own, starts nothing in any namespace.
 	bound, err := r.DBLocks(ctx, "", ByAddress, own.Address)
-	return !slices.ContainsFunc(bound, func(l v1alpha1.DBLock) bool { return l.Status.Binding.Ledger == own.ID }), err
+	return !slices.ContainsFunc(bound, func(l v1alpha1.DBLock) bool {
+		return l.Status.Binding.Ledger == own.ID && l.Status.Binding.Database == own.Address
+	}), err
 }
 
 // AnythingHeld reports whether a namespace has a holder at work, or a lock that shows one in any cluster.

@@ -38,7 +38,7 @@ const (
 	ByHeldKey Index = "held"
 	// ByGainedKey finds locks by the keys of [terms.Gaining]. [AnyKey] finds those whose keys depend on an id.
 	ByGainedKey Index = "gained"
-	// ByAddress finds locks by the address in their binding.
+	// ByAddress finds locks by the address in their binding, and by that of a move which is [terms.Undecided].
 	ByAddress Index = "address"
 	// ByRefusal finds locks by the address that they were refused a move to.
 	ByRefusal Index = "refusal"
@@ -115,10 +115,14 @@ var DBLockIndexes = map[Index]func(*v1alpha1.DBLock) []string{
 		return keys
 	},
 	ByAddress: func(l *v1alpha1.DBLock) []string {
-		if b := l.Status.Binding; b != nil {
+		switch b := l.Status.Binding; {
+		case b == nil:
+			return nil
+		case terms.Undecided(b):
+			return []string{b.Database, b.Next.Database}
+		default:
 			return []string{b.Database}
 		}
-		return nil
 	},
 	ByRefusal: func(l *v1alpha1.DBLock) []string {
 		if b := l.Status.Binding; b != nil && terms.EverRefused(b.Next) {

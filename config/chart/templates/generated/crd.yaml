@@ -462,8 +462,8 @@ spec:
                         description: database is where that is.
                         type: string
                       install:
-                        description: install is the namespace that the controller
-                          runs in.
+                        description: install is the namespace of the controller that
+                          announced the change.
                         type: string
                       ledger:
                         description: ledger is the UUID of the ledger that it has
