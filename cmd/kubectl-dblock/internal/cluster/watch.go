@@ -107,7 +107,7 @@ func SendLatest(latest chan *v1alpha1.DBLock, version *v1alpha1.DBLock) {
 func (c *Client) watchUntil(ctx context.Context, name string, done watchtools.ConditionFunc) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	_, err := watchtools.UntilWithSync(ctx, dblockSource{c, ctx, name, fail}, &v1alpha1.DBLock{}, nil, done)
+	_, err := watchtools.UntilWithSync(ctx, &dblockSource{cluster: c, ctx: ctx, name: name, fail: fail}, &v1alpha1.DBLock{}, nil, done)
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -120,11 +120,13 @@ type dblockSource struct {
 	ctx     context.Context
 	name    string
 	fail    context.CancelCauseFunc
+	// expired: a resourceVersion has turned out to be too old to watch from.
+	expired bool
 }
 
-// List reads a named DBLock with a get, because run has no right to list. That
-// list has no resourceVersion: the DBLock's own may be too old to watch from.
-func (s dblockSource) List(metav1.ListOptions) (runtime.Object, error) {
+// List reads a named DBLock with a get, because run has no right to list. The watch starts from that DBLock's
+// resourceVersion if it can, since a watch with none fails where etcd sends no progress notices.
+func (s *dblockSource) List(metav1.ListOptions) (runtime.Object, error) {
 	var list v1alpha1.DBLockList
 	var err error
 	if s.name == "" {
@@ -132,6 +134,9 @@ func (s dblockSource) List(metav1.ListOptions) (runtime.Object, error) {
 	} else {
 		list.Items = make([]v1alpha1.DBLock, 1)
 		err = s.cluster.GetNamed(s.ctx, s.name, &list.Items[0])
+		if !s.expired {
+			list.ResourceVersion = list.Items[0].ResourceVersion
+		}
 	}
 	if err != nil {
 		s.fail(err)
@@ -139,7 +144,7 @@ func (s dblockSource) List(metav1.ListOptions) (runtime.Object, error) {
 	return &list, err
 }
 
-func (s dblockSource) Watch(options metav1.ListOptions) (watch.Interface, error) {
+func (s *dblockSource) Watch(options metav1.ListOptions) (watch.Interface, error) {
 	selection := []client.ListOption{&client.ListOptions{Raw: &options}, client.InNamespace(s.cluster.Namespace)}
 	if s.name != "" {
 		selection = append(selection, client.MatchingFields{metav1.ObjectNameField: s.name})
@@ -154,9 +159,23 @@ func (s dblockSource) Watch(options metav1.ListOptions) (watch.Interface, error)
 	if options.ResourceVersion == "" {
 		_, _ = s.List(options)
 	}
-	return watcher, nil
+	return watch.Filter(watcher, s.noteFailure), nil
+}
+
+// noteFailure handles the errors that come as events. The informer lists again after one that has expired.
+func (s *dblockSource) noteFailure(event watch.Event) (watch.Event, bool) {
+	if event.Type != watch.Error {
+		// Nobody reads the events of a wait that is over.
+		return event, s.ctx.Err() == nil
+	}
+	if apierrors.IsResourceExpired(apierrors.FromObject(event.Object)) {
+		s.expired = true
+		return event, true
+	}
+	s.fail(errCannotWatch)
+	return event, false
 }
 
 // IsWatchListSemanticsUnSupported keeps the informer from trying a streaming list
 // first. An older API server refuses one, and Watch would take that for a failure.
-func (dblockSource) IsWatchListSemanticsUnSupported() bool { return true }
+func (*dblockSource) IsWatchListSemanticsUnSupported() bool { return true }

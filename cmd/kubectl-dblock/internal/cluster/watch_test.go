@@ -31,6 +31,8 @@ type oneDBLock struct {
 	watchErr error
 	// deleteOnWatch deletes it just before a watch starts.
 	deleteOnWatch bool
+	// refuse answers a watch from a resourceVersion with an error event.
+	refuse map[string]*apierrors.StatusError
 
 	mu      sync.Mutex
 	dblock  v1alpha1.DBLock
@@ -45,18 +47,27 @@ func (o *oneDBLock) List(context.Context, client.ObjectList, ...client.ListOptio
 func (o *oneDBLock) Get(_ context.Context, key client.ObjectKey, into client.Object, _ ...client.GetOption) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.dblock.Name = key.Name
+	o.dblock.Name, o.dblock.ResourceVersion = key.Name, "10"
 	o.dblock.DeepCopyInto(into.(*v1alpha1.DBLock))
 	return o.getErr
 }
 
-func (o *oneDBLock) Watch(context.Context, client.ObjectList, ...client.ListOption) (watch.Interface, error) {
+func (o *oneDBLock) Watch(_ context.Context, _ client.ObjectList, options ...client.ListOption) (watch.Interface, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	o.watcher = watch.NewRaceFreeFake()
+	from := new(client.ListOptions).ApplyOptions(options).Raw.ResourceVersion
 	if o.deleteOnWatch {
 		o.getErr = errNotFound
+		// A watch from the present misses it.
+		if from != "" {
+			o.watcher.Delete(o.dblock.DeepCopy())
+		}
 	}
-	o.watcher = watch.NewRaceFreeFake()
+	if refusal := o.refuse[from]; refusal != nil {
+		o.watcher.Error(&refusal.ErrStatus)
+		o.watcher.Stop()
+	}
 	return o.watcher, o.watchErr
 }
 
@@ -88,6 +99,8 @@ func (o *oneDBLock) later(change func(*oneDBLock)) {
 
 func TestAwait(t *testing.T) {
 	const timeout, nextPoll = time.Minute, changeAt + PollEvery/2
+	type refusals = map[string]*apierrors.StatusError
+	oldEtcd, expired := apierrors.NewInternalError(errors.New("no progress notices")), apierrors.NewResourceExpired("too old")
 	for name, test := range map[string]struct {
 		server  *oneDBLock
 		change  func(*oneDBLock)
@@ -97,6 +110,9 @@ func TestAwait(t *testing.T) {
 		"done already":              {&oneDBLock{dblock: v1alpha1.DBLock{Status: v1alpha1.DBLockStatus{Token: 7}}}, nil, nil, 0},
 		"done later":                {&oneDBLock{}, (*oneDBLock).grant, nil, changeAt},
 		"done later, with no watch": {&oneDBLock{watchErr: errForbidden}, (*oneDBLock).grant, nil, nextPoll},
+		"an old etcd":               {&oneDBLock{refuse: refusals{"": oldEtcd}}, (*oneDBLock).grant, nil, changeAt},
+		"an old DBLock":             {&oneDBLock{refuse: refusals{"10": expired}}, (*oneDBLock).grant, nil, changeAt},
+		"every watch fails":         {&oneDBLock{refuse: refusals{"10": oldEtcd, "": oldEtcd}}, (*oneDBLock).grant, nil, nextPoll},
 		"never done":                {&oneDBLock{}, nil, context.DeadlineExceeded, timeout},
 		"no right to get":           {&oneDBLock{getErr: errForbidden}, nil, errForbidden, 0},
 		"rights revoked":            {&oneDBLock{}, (*oneDBLock).revoke, errForbidden, changeAt},
