@@ -163,3 +163,53 @@ func TestSharedLockElectsNobody(t *testing.T) {
 		t.Error("a shared lock elected a leader")
 	}
 }
+
+func TestALeaderStaysTheOnlyOneThroughAMove(t *testing.T) {
+	t.Parallel()
+	for name, repoint := range map[string]func(e *env, url string){
+		"InReach":    func(e *env, url string) { e.repoint("credentials", url) },
+		"OutOfReach": (*env).repointWhileDown,
+	} {
+		t.Run(name, func(t *testing.T) {
+			east, west := setupTwo(t)
+			old, moved := east.tenantDatabase(), east.tenantDatabase()
+			for _, e := range []*env{east, west} {
+				e.create(newSecret("credentials", keys{"uri": old.URL()}), withSecret(newLock(orders), "credentials"))
+			}
+			east.stand("a", v1alpha1.ReasonAcquired)
+			west.stand("b", v1alpha1.ReasonWaiting)
+			leader := east.awaitLeader("a", west)
+			west.awaitStatus(orders, "a peer", func(s v1alpha1.DBLockStatus) bool { return len(s.Binding.Peers) == 1 })
+
+			east.repoint("credentials", moved.URL())
+			repoint(west, moved.URL())
+			east.awaitLedger(moved, "pod/a", "pod/b")
+			if after := east.awaitLeader("a", west); after != leader {
+				t.Errorf("the move changed the token from %d to %d", leader.Token, after.Token)
+			}
+			east.delete(newPod("a", ""))
+			west.awaitLeader("b", east)
+		})
+	}
+}
+
+func TestARestoreThatBringsBackAnEarlierLeaderDeposesNobody(t *testing.T) {
+	east, west := setupTwo(t)
+	east.create(newLock(orders))
+	west.create(newLock(orders))
+	east.stand("a", v1alpha1.ReasonAcquired)
+	west.stand("b", v1alpha1.ReasonWaiting)
+	dump := east.TempDir() + "/dump"
+	east.tool("pg_dump", "--format=custom", "--file="+dump, east.db.URL())
+	east.setReady("a", corev1.ConditionFalse)
+	leader := west.awaitLeader("b", east)
+	east.setReady("a", corev1.ConditionTrue)
+	west.awaitQueue(orders, "pod/b", "pod/a")
+
+	east.tool("pg_restore", "--clean", "-1", "--dbname="+east.db.URL(), dump)
+	west.awaitHolding(leader, v1alpha1.ReasonReasserted)
+	west.awaitQueue(orders, "pod/b", "pod/a")
+	if after := west.awaitLeader("b", east); after != leader {
+		t.Errorf("the restore changed the token from %d to %d", leader.Token, after.Token)
+	}
+}

@@ -51,6 +51,7 @@ func TestDecisionsOnACandidate(t *testing.T) {
 		"leader of another lock": {[]edit{held, leader, label(v1alpha1.LabelElect, "other")}, "demote:a"},
 		"leader forced":          {[]edit{held, leader, forced}, "demote:a a=ForceReleased"},
 		"lost by the ledger":     {[]edit{queued, leader}, "demote:a"},
+		"elected during a move":  {[]edit{leader, moveCalledOff}, "demote:a"},
 		"leads in an outage":     {[]edit{leader, unreachable}, ""},
 		"unready in an outage":   {[]edit{leader, unready, unreachable}, "demote:a a=DatabaseUnreachable"},
 		"Stop in an outage":      {[]edit{leader, fragile, unreachable}, "demote:a a=DatabaseUnreachable"},

@@ -54,8 +54,9 @@ func rule(c claim) ruling {
 		return c.keep(stop)
 	case c.row.Granted():
 		return c.hold(stop)
-	case c.outage == nil && c.Open && c.Unbound == nil:
-		// Its gate was copied from another object, as by a restore from a backup. While its lock is changing, the old ledger may have its grant.
+	case c.outage == nil && c.Open && (c.Unbound == nil || c.Endless):
+		// Its gate was copied from another object, as by a restore from a backup. While its lock is changing, the
+		// old ledger may have its grant. But a leader can simply stand again.
 		return c.end(failed(cause.New(v1alpha1.ReasonNotGranted, "its status said Acquired, but nothing records a grant: create the request again")))
 	// A row that says it was turned away stays until the claim's own objects say so too.
 	case c.Wants && c.row != nil && c.row.Claim.Dismissal != nil:

@@ -2,7 +2,6 @@ package kube
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -59,16 +58,17 @@ var unfinished = fields.ParseSelectorOrDie("status.phase!=Succeeded,status.phase
 // EachClaimant goes through the pods and DBLocks that may be running on a grant, in one
 // namespace or, given "", in all. do must not change them.
 func (c *Cluster) EachClaimant(ctx context.Context, from read.Source, namespace string, do func(object.Object) error) error {
-	if from == read.Cache {
-		return errors.Join(c.eachCached(ctx, &corev1.PodList{}, do, client.InNamespace(namespace), client.HasLabels{v1alpha1.LabelLock}),
-			c.eachCached(ctx, &v1alpha1.DBLockList{}, do, client.InNamespace(namespace)))
+	each, within := c.eachCached, client.InNamespace(namespace)
+	pods := []client.ListOption{within}
+	if from == read.Live {
+		each, pods = c.eachLive, append(pods, client.MatchingFieldsSelector{Selector: unfinished})
 	}
-	err := c.eachLive(ctx, &corev1.PodList{}, do,
-		client.InNamespace(namespace), client.HasLabels{v1alpha1.LabelLock}, client.MatchingFieldsSelector{Selector: unfinished})
-	if err != nil {
-		return err
+	for _, label := range []string{v1alpha1.LabelLock, v1alpha1.LabelLeader} {
+		if err := each(ctx, &corev1.PodList{}, do, append(pods, client.HasLabels{label})...); err != nil {
+			return err
+		}
 	}
-	return c.eachLive(ctx, &v1alpha1.DBLockList{}, do, client.InNamespace(namespace))
+	return each(ctx, &v1alpha1.DBLockList{}, do, within)
 }
 
 func (c *Cluster) eachCached(ctx context.Context, list client.ObjectList, do func(object.Object) error, options ...client.ListOption) error {

@@ -56,8 +56,8 @@ func (c candidate) Ask() (ask Ask) {
 
 func (c candidate) Confirm(context.Context, read.Reader, Rows) (Workload, error) { return c, nil }
 
-// Facts never report a leader as lost. If the ledger knows of no such leader,
-// another may have been elected, so it is deposed rather than put back.
+// Facts never report a leader as lost. A new session puts leaders back before anybody is
+// elected. If the ledger lacks one after that, another may lead by now, so it is deposed.
 func (c candidate) Facts(row *ledger.Row, _ ledger.Claim) Facts {
 	f := Facts{Stamp: c.stamp, Endless: true}
 	if c.pod == nil {

@@ -27,8 +27,15 @@ type Hold struct {
 func Lost(o object.Object, row *ledger.Row) *Hold {
 	switch o := o.(type) {
 	case *corev1.Pod:
-		stamp := object.GateStampOf(o)
-		if stamp == nil || stamp.Token == 0 || object.Terminal(o) || proof.LifeOf(o, proof.NodeFine) != proof.MayRun || row.HasPod(string(o.UID)) {
+		stamp := object.StampOf(o)
+		if stamp == nil || stamp.Token == 0 || object.Terminal(o) || proof.LifeOf(o, proof.NodeFine) != proof.MayRun {
+			return nil
+		}
+		if stamp.Claim.Ref == object.RefTo(ledger.KindCandidate, o) && (!row.Granted() || row.Token < stamp.Token) {
+			// A leader's row lists no pod.
+			return &Hold{Stamp: *stamp}
+		}
+		if object.GateStampOf(o) == nil || row.HasPod(string(o.UID)) {
 			return nil
 		}
 		hold := &Hold{Stamp: *stamp, Pods: proof.Pods{proof.Of(o, proof.NodeFine)}.Records()}
