@@ -117,6 +117,38 @@ func TestASnapshotOfTheDiskIsALoss(t *testing.T) {
 	east.awaitStart("job/next")
 }
 
+func TestADatabaseThatIsRenamedBackIntoPlaceIsALoss(t *testing.T) {
+	east, west := setupTwo(t)
+	east.create(newLock(orders))
+	west.create(newLock(orders))
+	east.awaitBound(orders)
+	west.awaitBound(orders)
+	admin, live, aside := postgres.Superuser("postgres"), east.db.Name, east.db.Name+"_aside"
+	restored, dump := east.tenantDatabase(), east.TempDir()+"/dump"
+	east.exec(admin, fmt.Sprintf("ALTER DATABASE %s OWNER TO %s", restored.Name, east.db.User))
+	restored.User, restored.Password = east.db.User, east.db.Password
+	east.tool("pg_dump", "--format=custom", "--file="+dump, east.db.URL())
+	east.tool("pg_restore", "--dbname="+restored.URL(), dump)
+	swap := func(out, in string) {
+		east.exec(admin, fmt.Sprintf("ALTER DATABASE %s ALLOW_CONNECTIONS false", live))
+		east.exec(admin, fmt.Sprintf("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '%s'", live))
+		east.exec(admin, fmt.Sprintf("ALTER DATABASE %[1]s RENAME TO %[2]s; ALTER DATABASE %[3]s RENAME TO %[1]s; ALTER DATABASE %[1]s ALLOW_CONNECTIONS true", live, out, in))
+	}
+	swap(aside, restored.Name)
+	west.create(newJob("holder", orders))
+	run := west.awaitStart("job/holder")
+	east.enqueue(newJob("next", orders))
+
+	west.must(west.controller.Kill())
+	swap(restored.Name, aside)
+	east.awaitNotReady(orders, v1alpha1.ReasonRecovering)
+	east.wantNoStart("job/next")
+	west.must(west.controller.Start())
+	east.awaitQueue(orders, west.seenFromAfar("job/holder"), "job/next")
+	west.exit(run, 0)
+	east.awaitStart("job/next")
+}
+
 func TestARestartWaitsForNoSecretThatHasGone(t *testing.T) {
 	t.Parallel()
 	server, e := pgtest.ForTest(t, pgtest.Options{}), newEnv(t)

@@ -14,10 +14,18 @@ func (m *Member) Settle(ctx context.Context) error {
 	})
 }
 
-// expectOthers has a recovery wait for as many members as the previous one, which may be nil,
-// knew of. A ledger that is new, or older than some of them, would not wait for those.
+// expectOthers tells the ledger what only the previous member, which may be nil, knew: that another
+// database stood in its place, and how many members a recovery must wait for.
 func (m *Member) expectOthers(previous *Member) error {
-	if previous == nil || previous.Health().Members <= m.Health().Members {
+	if previous == nil {
+		return nil
+	}
+	if previous.ledgerID == m.ledgerID && previous.instance != m.instance {
+		if err := m.session.Query(nil, "select dblock.begin_recovery($1, $2)", m.session.Member(), previous.Age()); err != nil {
+			return err
+		}
+	}
+	if previous.Health().Members <= m.Health().Members {
 		return nil
 	}
 	return m.session.Query(nil, "select dblock.expect($1, $2, $3)", m.session.Member(), previous.Health().Members, previous.ledgerID == m.ledgerID)

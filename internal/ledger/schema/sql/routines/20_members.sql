@@ -58,6 +58,19 @@ begin
             or (select expected from dblock.ledger) > (select count(*) from dblock.members));
 end $$;
 
+-- A member says that it was on another instance at this address, which it joined that long ago. A database
+-- that was set aside and is now back can't tell by itself that it has missed commits.
+create or replace function dblock.begin_recovery(me int, joined_ago interval) returns void
+language plpgsql as $$
+begin
+    perform dblock.enter(me);
+    update dblock.ledger set recovered_at = clock_timestamp(), expected = 0
+    where recovered_at is null or recovered_at < clock_timestamp() - joined_ago;
+    if found then
+        update dblock.members set settled = false;
+    end if;
+end $$;
+
 -- A member says how many there were when it was last here. If a loss has taken
 -- the rows of some, the recovery waits for them all the same.
 create or replace function dblock.expect(me int, known int, same_ledger boolean) returns void
