@@ -59,6 +59,36 @@ func TestOrphanedPodHoldsUntilItStops(t *testing.T) {
 	e.awaitLetGo(run)
 }
 
+func TestARequestWaitsForItsPodThatAnotherJobHasAdopted(t *testing.T) {
+	t.Parallel()
+	for name, adopter := range map[string]string{"OfTheSameName": "upgrade", "OfAnotherName": "upgrade-2"} {
+		t.Run(name, func(t *testing.T) {
+			e := setup(t)
+			selecting := func(name string) *batchv1.Job {
+				job, labels := newJob(name, ""), keys{batchv1.JobNameLabel: "chosen"}
+				job.Spec.ManualSelector, job.Spec.Selector, job.Spec.Template.Labels = new(true), &metav1.LabelSelector{MatchLabels: labels}, labels
+				return job
+			}
+			request, job := requestOnOrders("upgrade"), selecting("upgrade")
+			request.Spec.Holder.Kind = v1alpha1.HolderJob
+			e.create(newLock(orders), request, job)
+			run := e.awaitStart("job/chosen")
+			e.awaitPhase("upgrade", v1alpha1.PhaseAcquired)
+			e.enqueue(newJob("next", orders))
+
+			e.delete(job, client.PropagationPolicy(metav1.DeletePropagationOrphan))
+			e.awaitPhase("upgrade", v1alpha1.PhaseReleased)
+			e.awaitGone(job)
+			e.create(selecting(adopter))
+			e.awaitPod(run, "adopted", func(pod *corev1.Pod) bool { return len(pod.OwnerReferences) > 0 })
+			e.restartController()
+			e.awaitNote(e.db, "free once its pod "+run.Pod)
+			e.wantNoStartFor(2*grace, "job/next")
+			e.handOver(run, 0)
+		})
+	}
+}
+
 func TestOrphanedPodThatHasLostItsStampHoldsUntilItStops(t *testing.T) {
 	e := setup(t)
 	job := newJob("holder", orders)

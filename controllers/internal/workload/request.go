@@ -250,7 +250,9 @@ func (q request) Facts(row *ledger.Row, asked ledger.Claim) Facts {
 
 func (q request) ownFacts(row *ledger.Row) Facts {
 	f := Facts{Pods: q.holder.pods, Running: slices.Concat(q.stillRunning, q.namesakes), Unwatched: true, OneTurn: true}
-	if len(q.namesakes) > 0 {
+	if len(q.stillRunning) > 0 && q.dblock != nil && q.holder.gone() {
+		f.Note = fmt.Sprintf("%s has gone, and the lock is free once its pod %s has stopped", q.holder, q.stillRunning[0].Name)
+	} else if len(q.namesakes) > 0 {
 		f.Note = fmt.Sprintf("%s was replaced, and pod %s of the new one may have started on the old one's turn; "+
 			"the lock is free once it has stopped", q.holder, q.namesakes[0].Name)
 	}

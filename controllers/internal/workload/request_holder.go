@@ -9,6 +9,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/cause"
@@ -143,11 +144,31 @@ func (h holder) stillRunning(ctx context.Context, r read.Reader) (proof.Pods, er
 		return nil, err
 	}
 	weighed, err := weigh(ctx, r, pods...)
-	return weighed.Unstopped().Where(func(p proof.Pod) bool {
-		// A hand-written selector can match the pods of the next Job of that name.
-		job := object.JobUIDOf(p.Pod)
-		return job == "" || job == h.uid || string(p.UID) == h.uid
-	}), err
+	if err != nil {
+		return nil, err
+	}
+	var running proof.Pods
+	for _, pod := range weighed.Unstopped() {
+		if own, err := h.made(ctx, r, pod); err != nil {
+			return nil, err
+		} else if own {
+			running = append(running, pod)
+		}
+	}
+	return running, nil
+}
+
+// made reports whether a pod that the holder selects may be its own. A hand-written
+// selector also matches the pods of a later Job, and that Job can adopt the holder's.
+func (h holder) made(ctx context.Context, r read.Reader, pod proof.Pod) (bool, error) {
+	owner := object.JobOwner(pod.Pod)
+	if h.Kind == v1alpha1.HolderPod || owner == nil || string(owner.UID) == h.uid {
+		return true, nil
+	}
+	job, err := read.Get[batchv1.Job](ctx, r, read.Live, h.namespace, owner.Name, string(owner.UID))
+	// Timestamps are in seconds. Within one, a pod that has begun its work is the likelier to be adopted.
+	return job == nil || pod.CreationTimestamp.Before(&job.CreationTimestamp) ||
+		pod.CreationTimestamp.Equal(&job.CreationTimestamp) && pod.Status.Phase != corev1.PodPending, err
 }
 
 // namesakes asks the API server for the pods that may be running although they are
@@ -161,7 +182,13 @@ func (h holder) namesakes(ctx context.Context, r read.Reader, closed time.Time) 
 	}
 	var pods []corev1.Pod
 	if h.Kind == v1alpha1.HolderJob {
-		pods, err = r.Select(ctx, h.namespace, batchv1.JobNameLabel+"="+h.Name)
+		var job *batchv1.Job
+		if job, err = read.Get[batchv1.Job](ctx, r, read.Live, h.namespace, h.Name, ""); job != nil && ptr.Deref(job.Spec.ManualSelector, false) {
+			// Its pods lack the label with its name.
+			pods, err = r.Select(ctx, h.namespace, metav1.FormatLabelSelector(job.Spec.Selector))
+		} else if err == nil {
+			pods, err = r.Select(ctx, h.namespace, batchv1.JobNameLabel+"="+h.Name)
+		}
 	} else {
 		var pod *corev1.Pod
 		if pod, err = read.Get[corev1.Pod](ctx, r, read.Live, h.namespace, h.Name, ""); pod != nil {
