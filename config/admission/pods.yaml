@@ -23,6 +23,12 @@ spec:
     # controller opens the gate, and how a pod older than this policy is deleted.
     - name: checked
       expression: oldObject == null || variables.lock != variables.oldLock
+    # A Job's pod has a generated name, and no owner once it is orphaned.
+    - name: requestJobPod
+      expression: >-
+        'dblock.dev/held' in object.metadata.?finalizers.orValue([]) &&
+        !variables.oldLock.hasValue() && !object.metadata.?labels[?'dblock.dev/elect'].hasValue() &&
+        has(object.metadata.generateName) && object.metadata.?ownerReferences.orValue([]).all(o, o.kind == 'Job')
   validations:
     - expression: oldObject == null || !variables.checked || !variables.oldLock.hasValue()
       message: >-
@@ -42,13 +48,13 @@ spec:
       message: >-
         the pod has the gate dblock.dev/lock but not the label, so it would wait for ever.
         Remove the gate, or add under metadata: labels: {dblock.dev/lock: NAME-OF-A-DBLOCK}
-    # Under a request, the Job's next pod has no gate to wait at.
+    # Under a request, the Job's next pod has no gate to wait at. Any label can be in a Job's selector.
     - expression: >-
-        oldObject == null || variables.oldLock.hasValue() || !('dblock.dev/held' in object.metadata.?finalizers.orValue([])) ||
-        object.metadata.?labels[?'batch.kubernetes.io/controller-uid'] == oldObject.metadata.?labels[?'batch.kubernetes.io/controller-uid']
+        oldObject == null || !variables.requestJobPod ||
+        oldObject.metadata.?labels.orValue({}).all(key, object.metadata.?labels[?key] == oldObject.metadata.labels[?key])
       message: >-
-        the pod holds a lock for its Job, and without the label batch.kubernetes.io/controller-uid
-        the Job would start another pod beside it. Wait until it has stopped, or delete it
+        the pod holds a lock for its Job, so its labels can't be changed or removed: a Job that
+        no longer selected it would start another pod beside it. Wait until it has stopped, or delete it
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

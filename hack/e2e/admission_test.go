@@ -151,13 +151,13 @@ func TestPolicyOnUpdates(t *testing.T) {
 	pod, job, deployment := kinds[0].Object, kinds[1].Object, kinds[3].Object
 	plain := newPod("plain", newTemplate(""))
 	ns.create(plain)
-	const (
-		leaveJob = `{"metadata":{"labels":{"batch.kubernetes.io/controller-uid":null}}}`
-		joinJob  = `{"metadata":{"labels":{"batch.kubernetes.io/controller-uid":"a"}}}`
-		// A request's pod has the finalizer, and not the label.
-		leaveJobWhileHeld = `{"metadata":{"finalizers":["dblock.dev/held"],"labels":{"batch.kubernetes.io/controller-uid":null}}}`
-	)
-	ns.kubectl("patch", "pod", plain.Name, "--type=merge", "--patch", joinJob)
+	// Under a request, a Job's pod has a generated name and the finalizer, and not the lock's label.
+	ofJob := newPod("of-job", newTemplate(""))
+	ofJob.GenerateName, ofJob.Labels = "of-", map[string]string{"app": "work"}
+	ns.create(ofJob)
+	held := func(labels string) string {
+		return `{"metadata":{"finalizers":["dblock.dev/held"],"labels":` + labels + `}}`
+	}
 
 	label := func(value string) string { return `{"metadata":{"labels":{"dblock.dev/lock":` + value + `}}}` }
 	const noGates = `{"spec":{"schedulingGates":null}}`
@@ -170,8 +170,10 @@ func TestPolicyOnUpdates(t *testing.T) {
 		"removing the label":         {pod, label("null"), "can't be changed or removed"},
 		"adding the label late":      {plain, label(`"orders"`), "past the scheduling gate"},
 		"adding another label":       {plain, `{"metadata":{"labels":{"app":"work"}}}`, ""},
-		"leaving a Job":              {plain, leaveJob, ""},
-		"leaving a Job that holds":   {plain, leaveJobWhileHeld, "would start another pod beside it"},
+		"leaving a Job":              {ofJob, `{"metadata":{"labels":{"app":null}}}`, ""},
+		"leaving a Job that holds":   {ofJob, held(`{"app":null}`), "would start another pod beside it"},
+		"relabelling while held":     {ofJob, held(`{"app":"debug"}`), "would start another pod beside it"},
+		"labelling while held":       {ofJob, held(`{"team":"shop"}`), ""},
 		"setting a Job's deadline":   {job, `{"spec":{"activeDeadlineSeconds":1}}`, ""},
 		"changing a template's lock": {deployment, `{"spec":{"template":` + label(`"other"`) + `}}`, ""},
 		"ungating a template":        {deployment, `{"spec":{"template":` + noGates + `}}`, gateLine},
