@@ -22,7 +22,7 @@ type Binding struct {
 	// +listType=atomic
 	Mutexes []BoundMutex `json:"mutexes"`
 
-	// peers are the other clusters that have been able to hold the lock on that ledger.
+	// peers are the other clusters that have been able to hold the lock on that ledger, or have yet to follow it there.
 	// +optional
 	// +listType=atomic
 	Peers []Peer `json:"peers,omitempty"`

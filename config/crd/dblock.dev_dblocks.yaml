@@ -486,7 +486,7 @@ spec:
                     type: object
                   peers:
                     description: peers are the other clusters that have been able
-                      to hold the lock on that ledger.
+                      to hold the lock on that ledger, or have yet to follow it there.
                     items:
                       description: Peer is another cluster's controller on a ledger.
                       properties:

@@ -107,6 +107,25 @@ func TestAMoveFromALedgerThatIsOutOfReachWaitsForTheOtherCluster(t *testing.T) {
 	}
 }
 
+func TestASecondMoveWaitsForAClusterThatMayStillMakeTheFirst(t *testing.T) {
+	east, west := setupTwo(t)
+	_, run := shareThroughSecrets(east, west)
+	west.exit(run, 0)
+	east.exit(east.awaitStart("job/next"), 0)
+	east.repoint("credentials", east.tenantDatabase().URL())
+	west.awaitChange(orders, "cluster east has moved DBLock")
+	east.create(newJob("moved", orders))
+	east.exit(east.awaitStart("job/moved"), 0)
+	east.awaitQueue(orders, "")
+
+	third := east.tenantDatabase()
+	east.repointWhileDown(third.URL())
+	east.create(newJob("last", orders))
+	east.wantChangeToWaitFor(orders, "out of reach, and where cluster west", "last")
+	west.repoint("credentials", third.URL())
+	east.awaitStart("job/last")
+}
+
 func TestOneCommandOverridesAClusterThatWillNeverMove(t *testing.T) {
 	east, west := setupTwo(t)
 	_, run := shareThroughSecrets(east, west)

@@ -41,7 +41,11 @@ func (c change) oldSession() *member.Member {
 // settle binds the lock as it is now.
 func (c change) settle() Step {
 	if c.leaving() {
-		c.bound.Ledger, c.bound.Database, c.bound.Secret, c.bound.Peers = c.here.ID, c.here.Address, string(c.here.Database), nil
+		// The old ledger's peers may follow at any time, so they stay, unless an operator has said that they won't.
+		if Overridden(c.lock, c.bound) {
+			c.bound.Peers = nil
+		}
+		c.bound.Ledger, c.bound.Database, c.bound.Secret = c.here.ID, c.here.Address, string(c.here.Database)
 	}
 	c.bound.Instance, c.bound.Peers = cause.Line(c.session.Instance()), peersOf(c.lock, c.bound.Peers, c.session.Health().Peers)
 	if terms.Usable(c.lock, c.Tenancy) {
