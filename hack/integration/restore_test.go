@@ -250,6 +250,28 @@ func TestARestoreThatBringsBackAWaitingRequestsHoldStopsNoLaterHolder(t *testing
 	}
 }
 
+func TestALostHoldIsPutBackForAReleasedRequestWhoseJobWasReplaced(t *testing.T) {
+	e := setup(t)
+	request, job := newRequest("work", orders), newJob("work", "", lingering)
+	request.Spec.Holder.Kind = v1alpha1.HolderJob
+	e.create(newLock(orders), request, job)
+	old := e.awaitStart("job/work")
+	e.awaitPhase("work", v1alpha1.PhaseAcquired)
+	e.delete(job)
+	e.awaitTerminating(old)
+	e.create(newJob("work", ""))
+	namesake := e.awaitRuns("job/work", 2)[1]
+	e.exit(old, 0)
+	e.awaitRemark(orders, "was replaced")
+
+	e.must(e.controller.Kill())
+	e.exec(e.db, "drop schema dblock cascade")
+	e.create(newJob("next", orders))
+	e.must(e.controller.Start())
+	e.awaitQueue(orders, "job/work", "job/next")
+	e.handOver(namesake, 0)
+}
+
 func TestALostHoldIsPutBackForARequestWhoseJobIsBeingStopped(t *testing.T) {
 	e := setup(t)
 	request := withPolicy(newRequest("work", orders), v1alpha1.Policy{OnSessionLoss: v1alpha1.SessionLossStop})

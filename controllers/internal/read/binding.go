@@ -70,8 +70,8 @@ func RequestAtWork(request *v1alpha1.DBLock) *object.Stamp {
 		return nil
 	case object.HasTurn(request):
 		return stamp
-	case request.Status.Phase == v1alpha1.PhaseFailed && stamp.Workload != "" && object.HasFinalizer(request):
-		// Its Job or Pod is being stopped.
+	case request.Status.Phase.Final() && stamp.Workload != "" && object.HasFinalizer(request):
+		// Its hold lasts until the pods of its Job or Pod have stopped.
 		return stamp
 	default:
 		return nil

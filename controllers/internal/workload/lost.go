@@ -55,23 +55,33 @@ func Lost(o object.Object, row *ledger.Row) *Hold {
 	}
 }
 
-// LostWhileStopping is [Lost] for a request that has been failed in its turn, while its Job's or
-// Pod's processes may still run. Its status has no token any more, so the ledger makes a new one.
+// LostWhileStopping is [Lost] for a request whose turn is over, while its Job's or Pod's
+// processes may still run. Its status has no token any more, so the ledger makes a new one.
 func LostWhileStopping(ctx context.Context, r read.Reader, o object.Object, row *ledger.Row) (*Hold, error) {
 	dblock, ok := o.(*v1alpha1.DBLock)
-	if !ok || !dblock.IsRequest() || dblock.Status.Phase != v1alpha1.PhaseFailed || !object.HasFinalizer(dblock) || row.Granted() {
+	if !ok || !dblock.IsRequest() || !object.HasFinalizer(dblock) || row.Granted() {
 		return nil, nil
 	}
 	q := request{dblock: dblock, stamp: object.StampOf(dblock)}
-	// A force release or a takeover has ended the hold, whatever runs.
-	stopped := []string{v1alpha1.ReasonSessionLost, v1alpha1.ReasonMaxHoldExceeded, v1alpha1.ReasonConflict, v1alpha1.ReasonReplaced}
-	if q.stamp == nil || q.stamp.Workload == "" || q.stamp.Claim.Ref != object.RefTo(ledger.KindRequest, o) || !slices.Contains(stopped, q.condition().Reason) {
+	if q.stamp == nil || q.stamp.Workload == "" || q.stamp.Claim.Ref != object.RefTo(ledger.KindRequest, o) || !q.heldPastItsTurn() {
 		return nil, nil
 	}
-	running, err := holder{Holder: *dblock.Spec.Holder, namespace: dblock.Namespace, uid: q.stamp.Workload, selector: q.stamp.Selector}.stillRunning(ctx, r)
-	if !running.Any(proof.Pod.MayRun) {
+	var err error
+	if q.holder, err = (holder{Holder: *dblock.Spec.Holder, namespace: dblock.Namespace, uid: q.stamp.Workload, selector: q.stamp.Selector}).observe(ctx, r); err != nil {
+		return nil, err
+	}
+	if q, err = q.withLastPods(ctx, r); err != nil || !slices.Concat(q.stillRunning, q.namesakes).Any(proof.Pod.MayRun) {
 		return nil, err
 	}
 	q.stamp.Slot = dblock.Status.Slot
 	return &Hold{Stamp: *q.stamp}, nil
+}
+
+// heldPastItsTurn reports whether a request's turn has ended in a way that leaves its hold to its last pods.
+func (q request) heldPastItsTurn() bool {
+	// A force release or a takeover has ended the hold, whatever runs.
+	stopped := []string{v1alpha1.ReasonSessionLost, v1alpha1.ReasonMaxHoldExceeded, v1alpha1.ReasonConflict, v1alpha1.ReasonReplaced}
+	status := q.dblock.Status
+	return status.Phase == v1alpha1.PhaseReleased && status.Claim != "" ||
+		status.Phase == v1alpha1.PhaseFailed && slices.Contains(stopped, q.condition().Reason)
 }

@@ -199,10 +199,16 @@ func (q request) Confirm(ctx context.Context, r read.Reader, rows Rows) (_ Workl
 			q.restore = Lost(live, rows.Row)
 		}
 	case !q.open() && !q.holder.external() && rows.Row.Granted() && rows.Row.State == ledger.StateHeld:
-		// No pod that starts from now on can pass its kubectl wait, so this list is complete.
-		if q.stillRunning, err = q.holder.stillRunning(ctx, r); err == nil && q.holder.gone() && q.dblock != nil {
-			q.namesakes, err = q.holder.namesakes(ctx, r, q.condition().LastTransitionTime.Time)
-		}
+		return q.withLastPods(ctx, r)
+	}
+	return q, err
+}
+
+// withLastPods finds the pods that may be running on a turn that is over.
+// No pod that starts from now on can pass its kubectl wait, so the lists are complete.
+func (q request) withLastPods(ctx context.Context, r read.Reader) (_ request, err error) {
+	if q.stillRunning, err = q.holder.stillRunning(ctx, r); err == nil && q.holder.gone() && q.dblock != nil {
+		q.namesakes, err = q.holder.namesakes(ctx, r, q.condition().LastTransitionTime.Time)
 	}
 	return q, err
 }

@@ -230,7 +230,7 @@ func (q request) status(v View, phase v1alpha1.Phase, c cause.Cause) v1alpha1.DB
 		status.PreviousToken = q.dblock.Status.Token
 	}
 	if !phase.Final() {
-		// One that has failed keeps it, for its hold to be put back with while its pods stop.
+		// One that has ended keeps it, for its hold to be put back with while its pods stop.
 		status.Slot = nil
 	}
 	acquired := phase == v1alpha1.PhaseAcquired
