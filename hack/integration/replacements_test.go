@@ -68,6 +68,27 @@ func TestAJoinedJobThatIsAppliedAgainWaitsForItsNamesakesPod(t *testing.T) {
 	}
 }
 
+func TestAJoinedJobThatIsAppliedAgainWhileItWaitsDoesNotStartBesideItsOrphan(t *testing.T) {
+	e := setup(t)
+	backup := e.holdOrders(newJob("backup", orders))
+	e.delete(newJob("next", orders))
+	job := newJob("migrate", deploy)
+	e.create(e.newPipeline("job/migrate"), job)
+	e.awaitPodReason(e.awaitPods("migrate", 1)[0].Name, v1alpha1.ReasonWaiting)
+	e.delete(job, client.PropagationPolicy(metav1.DeletePropagationOrphan))
+	e.awaitGone(job)
+	e.create(newJob("migrate", deploy))
+	for _, pod := range e.awaitPods("migrate", 2) {
+		e.awaitPodReason(pod.Name, v1alpha1.ReasonWaiting)
+	}
+
+	e.exit(backup, 0)
+	first := e.awaitRuns("job/migrate", 1)[0]
+	e.wantOneRunFor(2*grace, "job/migrate")
+	e.exit(first, 0)
+	e.awaitRuns("job/migrate", 2)
+}
+
 func (e *env) wantOneRunFor(chance time.Duration, claim string) {
 	e.Helper()
 	await.Poll{Every: poll, For: chance}.Consistently(e.T, func() error {

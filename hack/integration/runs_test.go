@@ -197,6 +197,25 @@ func (e *env) retryDriver(orphanWorker bool) {
 	e.awaitRuns("job/driver", 2)
 }
 
+func TestAWorkerWhoseDriverHasFailedNeverStartsBesideTheRetry(t *testing.T) {
+	e := setup(t)
+	job := newJob("driver", orders)
+	job.Spec.BackoffLimit = new(int32(1))
+	e.create(newLock(orders), job)
+	run := e.awaitStart("job/driver")
+	driver := &e.awaitPods("driver", 1)[0]
+	e.exit(run, 1)
+	e.awaitRuns("job/driver", 2)
+
+	worker := newPod("worker", orders, e.ownedBy(driver), holdFor("Pod"))
+	workers := newJob("workers", orders, holdFor("Pod"))
+	workers.OwnerReferences = worker.OwnerReferences
+	e.create(worker, workers)
+	for _, pod := range []string{"worker", e.awaitPods("workers", 1)[0].Name} {
+		e.wantMention(e.awaitTurnedAway(pod, corev1.PodFailed, v1alpha1.ReasonOwnerEnded), driver.Name)
+	}
+}
+
 func TestWorkersOfADriverWithNoLockHoldUntilItEnds(t *testing.T) {
 	e := setup(t)
 	driver := newPod("driver", "")

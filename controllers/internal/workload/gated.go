@@ -245,6 +245,8 @@ func (g gated) facts(row *ledger.Row, asked ledger.Claim) Facts {
 	})
 	if row.Granted() {
 		f.Joining = withoutReplacements(f.Joining, f.Running)
+	} else {
+		f.Joining = withoutReplacements(f.Joining, nil)
 	}
 	f.Enters = len(f.Joining) > 0
 	return f

@@ -3,6 +3,7 @@ package workload
 import (
 	"time"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -19,7 +20,7 @@ func ownerEnded(ref ledger.Ref) *cause.Cause {
 	return cause.New(v1alpha1.ReasonOwnerEnded, "%s has ended", object.NameOf(ref))
 }
 
-// misfit says why a pod that has joined the claim can't run under its terms, or returns nil.
+// misfit says why a pod that has joined the claim can't run under it, or returns nil.
 func (g gated) misfit(p proof.Pod, asked ledger.Claim) *cause.Cause {
 	lock, id := object.LockOf(p.Pod), g.idOf(p)
 	switch {
@@ -32,17 +33,40 @@ func (g gated) misfit(p proof.Pod, asked ledger.Claim) *cause.Cause {
 		return cause.New(v1alpha1.ReasonOtherTerms, "the pod has the id %q, and is part of %s, which has %q: give all its pods one id",
 			id, object.NameOf(g.ref), asked.ID)
 	default:
-		return nil
+		return g.driverFailed(p)
 	}
+}
+
+// driverFailed keeps a worker from starting beside its driver's retry, which does the same work again.
+func (g gated) driverFailed(worker proof.Pod) *cause.Cause {
+	owners := worker.OwnerReferences
+	if job := g.jobOf(worker); job != nil {
+		owners = job.OwnerReferences
+	}
+	for _, owner := range owners {
+		failed := func(p proof.Pod) bool { return p.UID == owner.UID && p.Stopped() && (!p.Succeeded() || p.CutShort()) }
+		if owner.Kind == "Pod" && g.pods.Any(failed) {
+			return cause.New(v1alpha1.ReasonOwnerEnded, "the pod will not run: it works for pod/%s, which has failed", owner.Name)
+		}
+	}
+	return nil
+}
+
+// jobOf returns the Job of a waiting pod that has joined the claim, or nil.
+func (g gated) jobOf(p proof.Pod) *batchv1.Job {
+	for _, job := range g.joinedJobs {
+		if string(job.UID) == object.JobUIDOf(p.Pod) {
+			return job
+		}
+	}
+	return nil
 }
 
 // idOf returns the id that a waiting pod, its Job or the claim's owner gives, or "".
 func (g gated) idOf(p proof.Pod) string {
 	annotations := p.Annotations
-	for _, job := range g.joinedJobs {
-		if string(job.UID) == object.JobUIDOf(p.Pod) {
-			annotations = terms.Inherit(annotations, job.Annotations)
-		}
+	if job := g.jobOf(p); job != nil {
+		annotations = terms.Inherit(annotations, job.Annotations)
 	}
 	return terms.ID(terms.Inherit(annotations, g.inherited))
 }
