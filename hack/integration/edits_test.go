@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/internal/timing"
@@ -417,6 +418,24 @@ func TestLocksThatAreMadeAgainWithOtherKeysDuringARestartStillExcludeEachOther(t
 	e.must(e.controller.Start())
 	e.wantChangeToWaitFor("backup", "job/first", "next")
 	e.handOver(run, 0)
+}
+
+func TestLocksThatAreMadeAgainDuringARestartWaitForARunThatIsBetweenSteps(t *testing.T) {
+	e := setup(t)
+	f := e.installFlows()
+	e.create(newLock(orders), newLock("backup", orders))
+	f.runStep(f.start("v1", "deploy"), "first")
+	e.awaitHoldersNote(orders, "between steps")
+	e.must(e.controller.Kill())
+	for _, lock := range []string{"backup", orders} {
+		e.delete(newLock(lock))
+		e.create(newLock(lock, "renamed"))
+	}
+	e.create(newJob("next", "backup"))
+	e.must(e.controller.Start())
+	e.wantChangeToWaitFor("backup", "flow/deploy", "next")
+	e.must(f.at("v1").Delete(e.Context(), "deploy", metav1.DeleteOptions{}))
+	e.awaitStart("job/next")
 }
 
 func TestANewKeyWaitsForAHolderInAnotherCluster(t *testing.T) {

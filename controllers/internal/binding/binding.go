@@ -121,7 +121,7 @@ func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database
 			return Step{Foreign: foreign}, err
 		}
 		var after time.Duration
-		if bound, after, err = b.first(ctx, lock, here, state.Member.Health().Peers); bound == nil || err != nil {
+		if bound, after, err = b.first(ctx, lock, here, state.Member); bound == nil || err != nil {
 			return Step{After: after}, err
 		}
 	}

@@ -20,9 +20,11 @@ import (
 // A new DBLock is often an old one made again, or renamed. So it starts from the binding
 // that it takes over, if there is one, and gets to its own as any edited lock does.
 
-// first returns the binding that a lock starts from, or how long to wait for it. peers are those of the ledger here.
-func (b *Binder) first(ctx context.Context, lock *v1alpha1.DBLock, here terms.Ledger, peers []ledger.Peer) (*v1alpha1.Binding, time.Duration, error) {
-	bound, err := b.predecessor(ctx, lock, here)
+// first returns the binding that a lock starts from, or how long to wait for it. session is on the ledger here.
+func (b *Binder) first(ctx context.Context, lock *v1alpha1.DBLock, here terms.Ledger, session *member.Member) (*v1alpha1.Binding, time.Duration, error) {
+	// A Job or a run that is between pods shows its hold in the ledger alone.
+	holds := slices.DeleteFunc(session.Rows(), func(row *ledger.Row) bool { return !row.Blocks() })
+	bound, err := b.predecessor(ctx, lock, here, holds)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -32,15 +34,15 @@ func (b *Binder) first(ctx context.Context, lock *v1alpha1.DBLock, here terms.Le
 	bound = b.withChangingLocks(bound, lock, here)
 	// One that has a change to make must announce it at once, for others to see.
 	if terms.LedgerOf(bound) == here && !terms.Rekeyed(lock, bound) {
-		if wait, err := b.awaitOtherEdits(ctx, lock, len(peersOf(lock, nil, peers)) > 0); wait > 0 || err != nil {
+		if wait, err := b.awaitOtherEdits(ctx, lock, holds, len(peersOf(lock, nil, session.Health().Peers)) > 0); wait > 0 || err != nil {
 			return nil, wait, err
 		}
 	}
 	return bound, 0, nil
 }
 
-// predecessor returns the binding of an earlier lock of the same name, as this controller remembers it or a holder's stamp shows it, or nil.
-func (b *Binder) predecessor(ctx context.Context, lock *v1alpha1.DBLock, here terms.Ledger) (*v1alpha1.Binding, error) {
+// predecessor returns the binding of an earlier lock of the same name, as this controller remembers it or a holder shows it, or nil.
+func (b *Binder) predecessor(ctx context.Context, lock *v1alpha1.DBLock, here terms.Ledger, holds []*ledger.Row) (*v1alpha1.Binding, error) {
 	if last, known := b.last.Get(nameOf(lock)); known {
 		return inherit(last.(*v1alpha1.Binding), here), nil
 	}
@@ -48,6 +50,11 @@ func (b *Binder) predecessor(ctx context.Context, lock *v1alpha1.DBLock, here te
 	for _, stamp := range stamps {
 		if stamp.Claim.Lock == lock.Name && b.Tenancy.Allows(stamp.Claim, stamp.Database) {
 			return fromStamp(lock, stamp, here), err
+		}
+	}
+	for _, hold := range holds {
+		if hold.Claim.Namespace == lock.Namespace && hold.Claim.Lock == lock.Name {
+			return fromStamp(lock, &object.Stamp{Claim: hold.Claim, Database: here.Database}, here), err
 		}
 	}
 	return nil, err
@@ -148,7 +155,7 @@ func isWide(mutex v1alpha1.BoundMutex) bool {
 
 // awaitOtherEdits returns how long a new lock is still to wait for the other locks of the same apply.
 // One of those may be about to take its keys, which matters only while something is held, here or by a peer.
-func (b *Binder) awaitOtherEdits(ctx context.Context, lock *v1alpha1.DBLock, hasPeers bool) (time.Duration, error) {
+func (b *Binder) awaitOtherEdits(ctx context.Context, lock *v1alpha1.DBLock, holds []*ledger.Row, hasPeers bool) (time.Duration, error) {
 	if since, known := b.seen.Get(lock.UID); known {
 		return timing.Apply - b.Cluster.Now().Sub(since.(time.Time)), nil
 	}
@@ -156,7 +163,10 @@ func (b *Binder) awaitOtherEdits(ctx context.Context, lock *v1alpha1.DBLock, has
 	if slices.ContainsFunc(terms.BoundMutexes(lock), isWide) {
 		namespace = metav1.NamespaceAll
 	}
-	if held, err := read.AnythingHeld(ctx, b.Cluster, namespace); !held && !hasPeers || err != nil {
+	near := func(hold *ledger.Row) bool {
+		return namespace == metav1.NamespaceAll || hold.Claim.Namespace == namespace
+	}
+	if held, err := read.AnythingHeld(ctx, b.Cluster, namespace); !held && !hasPeers && !slices.ContainsFunc(holds, near) || err != nil {
 		return 0, err
 	}
 	b.seen.Add(lock.UID, b.Cluster.Now())
