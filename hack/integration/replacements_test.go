@@ -62,6 +62,11 @@ func TestAJoinedJobThatIsAppliedAgainWaitsForItsNamesakesPod(t *testing.T) {
 			e.awaitStart("job/other")
 			e.awaitPods("migrate", 2)
 			e.wantOneRunFor(2*grace, "job/migrate")
+
+			// The new pod goes on waiting when it loses its own Job.
+			e.delete(job, client.PropagationPolicy(metav1.DeletePropagationOrphan))
+			e.awaitGone(job)
+			e.wantOneRunFor(2*grace, "job/migrate")
 			e.exit(old, 1)
 			e.awaitRuns("job/migrate", 2)
 		})

@@ -94,7 +94,8 @@ func trimMeta(meta *metav1.ObjectMeta) {
 
 func trimKeys(all map[string]string) map[string]string {
 	maps.DeleteFunc(all, func(key, _ string) bool {
-		return !strings.HasPrefix(key, "dblock.dev/") && key != batchv1.ControllerUidLabel && key != batchv1.JobCompletionIndexAnnotation
+		ofJob := key == batchv1.ControllerUidLabel || key == batchv1.JobNameLabel || key == batchv1.JobCompletionIndexAnnotation
+		return !ofJob && !strings.HasPrefix(key, "dblock.dev/")
 	})
 	if len(all) == 0 {
 		return nil

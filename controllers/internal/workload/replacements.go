@@ -1,9 +1,7 @@
 package workload
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 
 	batchv1 "k8s.io/api/batch/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,16 +30,16 @@ func withoutReplacements(gated, running proof.Pods) proof.Pods {
 }
 
 func withoutReplacementOf(old proof.Pod, gated proof.Pods) proof.Pods {
-	maker := makerOf(old)
+	its := makerOf(old)
 	sibling := func(p proof.Pod) bool {
-		return p.UID != old.UID && (!p.Joined && !old.Joined || maker != "" && makerOf(p) == maker)
+		return p.UID != old.UID && (!p.Joined && !old.Joined || its.uid != "" && makerOf(p) == its)
 	}
 	index, indexed := old.Annotations[batchv1.JobCompletionIndexAnnotation]
 	retries := func(p proof.Pod) bool {
 		return indexed && sibling(p) && p.Annotations[batchv1.JobCompletionIndexAnnotation] == index
 	}
 	// Its Job was deleted and applied again, and the garbage collector may have yet to get to it.
-	gated = gated.Where(func(p proof.Pod) bool { return !madeByANamesake(p, old) })
+	gated = gated.Where(func(p proof.Pod) bool { return !makerOf(p).namesakeOf(its) })
 	switch {
 	case gated.Any(retries):
 		return gated.Where(func(p proof.Pod) bool { return !retries(p) })
@@ -64,19 +62,19 @@ func outlivesItsDriver(worker proof.Pod, running proof.Pods) bool {
 	return worker.Joined && (ownerStopped || allStopped)
 }
 
-// makerOf returns the UID of the Job or other controller that made a pod, or "".
-func makerOf(p proof.Pod) string {
+// maker is the Job or other controller that made a pod.
+type maker struct{ kind, name, uid string }
+
+// makerOf returns the zero maker for a pod that has none. A Job's orphan still has its Job's labels.
+func makerOf(p proof.Pod) maker {
 	if owner := metav1.GetControllerOfNoCopy(p); owner != nil {
-		return string(owner.UID)
+		return maker{owner.Kind, owner.Name, string(owner.UID)}
+	} else if uid := object.JobUIDOf(p.Pod); uid != "" {
+		return maker{"Job", p.Labels[batchv1.JobNameLabel], uid}
 	}
-	return object.JobUIDOf(p.Pod)
+	return maker{}
 }
 
-func madeByANamesake(p, old proof.Pod) bool {
-	a, b := metav1.GetControllerOfNoCopy(p), metav1.GetControllerOfNoCopy(old)
-	if a != nil && b == nil && object.JobUIDOf(old.Pod) != "" {
-		// An orphan's name begins with its Job's, which Kubernetes cuts short if it is long.
-		return a.Kind == "Job" && string(a.UID) != object.JobUIDOf(old.Pod) && strings.HasPrefix(old.Name, fmt.Sprintf("%.50s", a.Name+"-"))
-	}
-	return a != nil && b != nil && a.Kind == b.Kind && a.Name == b.Name && a.UID != b.UID
+func (m maker) namesakeOf(other maker) bool {
+	return m.kind == other.kind && m.name == other.name && m.uid != other.uid
 }
