@@ -24,11 +24,14 @@ spec:
     - name: checked
       expression: oldObject == null || variables.lock != variables.oldLock
     # A Job's pod has a generated name, and no owner once it is orphaned.
-    - name: requestJobPod
-      expression: >-
-        'dblock.dev/held' in object.metadata.?finalizers.orValue([]) &&
-        !variables.oldLock.hasValue() && !object.metadata.?labels[?'dblock.dev/elect'].hasValue() &&
-        has(object.metadata.generateName) && object.metadata.?ownerReferences.orValue([]).all(o, o.kind == 'Job')
+    - name: jobPod
+      expression: has(object.metadata.generateName) && object.metadata.?ownerReferences.orValue([]).all(o, o.kind == 'Job')
+    - name: held
+      expression: "'dblock.dev/held' in object.metadata.?finalizers.orValue([])"
+    - name: underRequest
+      expression: variables.held && !variables.oldLock.hasValue() && !object.metadata.?labels[?'dblock.dev/elect'].hasValue()
+    - name: joined
+      expression: (variables.held || variables.gated) && object.metadata.?annotations[?'dblock.dev/part-of'].hasValue()
   validations:
     - expression: oldObject == null || !variables.checked || !variables.oldLock.hasValue()
       message: >-
@@ -48,12 +51,13 @@ spec:
       message: >-
         the pod has the gate dblock.dev/lock but not the label, so it would wait for ever.
         Remove the gate, or add under metadata: labels: {dblock.dev/lock: NAME-OF-A-DBLOCK}
-    # Under a request, the Job's next pod has no gate to wait at. Any label can be in a Job's selector.
+    # Under a request, the Job's next pod has no gate to wait at, and a joined one passes for
+    # another step of the turn. Any label can be in a Job's selector.
     - expression: >-
-        oldObject == null || !variables.requestJobPod ||
+        oldObject == null || !variables.jobPod || !(variables.underRequest || variables.joined) ||
         oldObject.metadata.?labels.orValue({}).all(key, object.metadata.?labels[?key] == oldObject.metadata.labels[?key])
       message: >-
-        the pod holds a lock for its Job, so its labels can't be changed or removed: a Job that
+        the pod is part of a turn at a lock, so its labels can't be changed or removed: a Job that
         no longer selected it would start another pod beside it. Wait until it has stopped, or delete it
 ---
 apiVersion: admissionregistration.k8s.io/v1

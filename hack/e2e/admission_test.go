@@ -155,6 +155,9 @@ func TestPolicyOnUpdates(t *testing.T) {
 	ofJob := newPod("of-job", newTemplate(""))
 	ofJob.GenerateName, ofJob.Labels = "of-", map[string]string{"app": "work"}
 	ns.create(ofJob)
+	joined := newPod("joined", newTemplate("orders"))
+	joined.GenerateName, joined.Labels["app"] = "of-", "work"
+	ns.create(joined)
 	held := func(labels string) string {
 		return `{"metadata":{"finalizers":["dblock.dev/held"],"labels":` + labels + `}}`
 	}
@@ -173,6 +176,8 @@ func TestPolicyOnUpdates(t *testing.T) {
 		"leaving a Job":              {ofJob, `{"metadata":{"labels":{"app":null}}}`, ""},
 		"leaving a Job that holds":   {ofJob, held(`{"app":null}`), "would start another pod beside it"},
 		"relabelling while held":     {ofJob, held(`{"app":"debug"}`), "would start another pod beside it"},
+		"leaving a Job at the gate":  {joined, `{"metadata":{"labels":{"app":null}}}`, ""},
+		"leaving a Job that joined":  {joined, `{"metadata":{"annotations":{"dblock.dev/part-of":"a"},"labels":{"app":null}}}`, "would start another pod beside it"},
 		"labelling while held":       {ofJob, held(`{"team":"shop"}`), ""},
 		"setting a Job's deadline":   {job, `{"spec":{"activeDeadlineSeconds":1}}`, ""},
 		"changing a template's lock": {deployment, `{"spec":{"template":` + label(`"other"`) + `}}`, ""},

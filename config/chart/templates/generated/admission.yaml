@@ -191,11 +191,12 @@ spec:
     message: 'the pod has the gate dblock.dev/lock but not the label, so it would
       wait for ever. Remove the gate, or add under metadata: labels: {dblock.dev/lock:
       NAME-OF-A-DBLOCK}'
-  - expression: oldObject == null || !variables.requestJobPod || oldObject.metadata.?labels.orValue({}).all(key,
-      object.metadata.?labels[?key] == oldObject.metadata.labels[?key])
-    message: 'the pod holds a lock for its Job, so its labels can''t be changed or
-      removed: a Job that no longer selected it would start another pod beside it.
-      Wait until it has stopped, or delete it'
+  - expression: oldObject == null || !variables.jobPod || !(variables.underRequest
+      || variables.joined) || oldObject.metadata.?labels.orValue({}).all(key, object.metadata.?labels[?key]
+      == oldObject.metadata.labels[?key])
+    message: 'the pod is part of a turn at a lock, so its labels can''t be changed
+      or removed: a Job that no longer selected it would start another pod beside
+      it. Wait until it has stopped, or delete it'
   variables:
   - expression: object.metadata.?labels[?'dblock.dev/lock']
     name: lock
@@ -205,11 +206,15 @@ spec:
     name: gated
   - expression: oldObject == null || variables.lock != variables.oldLock
     name: checked
-  - expression: '''dblock.dev/held'' in object.metadata.?finalizers.orValue([]) &&
-      !variables.oldLock.hasValue() && !object.metadata.?labels[?''dblock.dev/elect''].hasValue()
-      && has(object.metadata.generateName) && object.metadata.?ownerReferences.orValue([]).all(o,
-      o.kind == ''Job'')'
-    name: requestJobPod
+  - expression: has(object.metadata.generateName) && object.metadata.?ownerReferences.orValue([]).all(o,
+      o.kind == 'Job')
+    name: jobPod
+  - expression: '''dblock.dev/held'' in object.metadata.?finalizers.orValue([])'
+    name: held
+  - expression: variables.held && !variables.oldLock.hasValue() && !object.metadata.?labels[?'dblock.dev/elect'].hasValue()
+    name: underRequest
+  - expression: (variables.held || variables.gated) && object.metadata.?annotations[?'dblock.dev/part-of'].hasValue()
+    name: joined
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
