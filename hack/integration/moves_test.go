@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -270,6 +271,33 @@ func TestRequestsWhoseSecretsAreRepointedTogetherStillExcludeEachOther(t *testin
 	e.wantPhase("next", v1alpha1.PhaseWaiting)
 	e.delete(newRequest("first"))
 	e.awaitPhase("next", v1alpha1.PhaseAcquired)
+}
+
+func TestALockWhoseSecretLagsWaitsForOneOfItsClusterThatHasMovedTheirMutex(t *testing.T) {
+	t.Parallel()
+	for name, cure := range map[string]func(e *env, old, moved pgtest.Database){
+		"UntilItFollows":      func(e *env, _, moved pgtest.Database) { e.repoint("backup", moved.URL()) },
+		"UntilThatOneIsBack":  func(e *env, old, _ pgtest.Database) { e.repoint("migrate", old.URL()) },
+		"UntilItIsOverridden": func(e *env, _, _ pgtest.Database) { e.override("backup") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := setup(t)
+			old, moved := e.tenantDatabase(), e.tenantDatabase()
+			for _, lock := range []string{"backup", "migrate"} {
+				e.create(newSecret(lock, keys{"uri": old.URL()}), withSecret(newLock(lock, orders), lock))
+				e.awaitStatus(lock, "a binding", func(s v1alpha1.DBLockStatus) bool { return s.Binding != nil })
+			}
+			e.repoint("migrate", moved.URL())
+			e.awaitStatus("migrate", "a binding on the new database", func(s v1alpha1.DBLockStatus) bool { return strings.HasSuffix(s.Binding.Database, moved.Name) })
+			e.create(newJob("first", "migrate"))
+			run := e.awaitStart("job/first")
+			e.create(newJob("next", "backup"))
+			e.wantChangeToWaitFor("backup", "has moved DBLock", "next")
+			e.exit(run, 0)
+			cure(e, old, moved)
+			e.awaitStart("job/next")
+		})
+	}
 }
 
 func TestTwoInstallsThatHaveEachBoundALockAgreeOnOne(t *testing.T) {

@@ -177,7 +177,7 @@ func Moved(move ledger.Move, override string) *Cause {
 			"make the same change here; or, if the two may run together, run: %s", move.ClusterName, move.Lock, override)
 	}
 	return New(v1alpha1.ReasonLockChanged, "cluster %s has moved DBLock %s to database %s, so this lock grants nothing: "+
-		"point every cluster at one database; or, if the two may run together, run: %s", move.ClusterName, move.Lock, move.Destination, override)
+		"point the locks at one database, in every cluster; or, if the two may run together, run: %s", move.ClusterName, move.Lock, move.Destination, override)
 }
 
 // Failing explains an error that keeps coming back.

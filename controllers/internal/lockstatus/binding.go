@@ -51,15 +51,18 @@ func installedTwice(b *v1alpha1.Binding) string {
 	return "; another install of dblock, on database " + cause.Line(b.Next.Database) + ", serves this namespace too and grants nothing in it: remove one of the two"
 }
 
-// closedByMove says that another cluster has closed a lock or one of its keys, or returns nil. It opens what this cluster
-// has closed of them: since the lock is still here, that move was called off, or was a split.
+// closedByMove says that a lock or one of its keys is closed, or returns nil. It opens what this cluster has closed of them, since
+// that move was called off, or was a split. A key that another lock took to another database stays closed: this one's Secret may just lag.
 func (r *Reconciler) closedByMove(ctx context.Context, s snapshot, session *member.Member, moves []ledger.Move) (*cause.Cause, error) {
 	// A lock with any other trouble may be on its way too.
 	if len(moves) == 0 || s.binding == nil || s.ready != nil {
 		return nil, nil
 	}
 	lock := s.lock
-	if slices.ContainsFunc(moves, func(move ledger.Move) bool { return move.Cluster == r.ClusterUID }) {
+	opens := func(move ledger.Move) bool {
+		return move.Cluster == r.ClusterUID && (move.Destination == "" || move.Lock == lock.Namespace+"/"+lock.Name)
+	}
+	if slices.ContainsFunc(moves, opens) {
 		// A lock that is on its way back to these keys may have a holder elsewhere. It opens them once it is here.
 		incoming, err := binding.Incoming(ctx, r.Cluster, r.Tenancy, lock, terms.AnyID, terms.LedgerOf(s.binding))
 		if incoming == nil && err == nil {
@@ -70,7 +73,7 @@ func (r *Reconciler) closedByMove(ctx context.Context, s snapshot, session *memb
 		}
 	}
 	for _, move := range moves {
-		if move.Cluster != r.ClusterUID {
+		if !opens(move) {
 			return cause.Moved(move, binding.HowToOverride(lock, s.binding)), nil
 		}
 	}

@@ -10,11 +10,13 @@ import (
 
 // MoveOut stops other clusters from granting on the keys that a lock has dropped, and through their copies of it that
 // still have oldKeys. With a destination, the lock has gone to that database, and their copies stop whatever their keys.
+// So do its own cluster's other locks on oldKeys.
 func (m *Member) MoveOut(ctx context.Context, namespace, lock string, oldKeys, newKeys []pglock.Key, destination string) error {
 	return m.worker.Query(ctx, nil, "select dblock.move_out($1, $2, $3, $4, $5)", m.session.Member(), namespace+"/"+lock, texts(oldKeys), texts(newKeys), destination)
 }
 
-// MoveBack opens a lock and its keys, as far as this cluster has closed them, or any has.
+// MoveBack opens a lock and its keys, as far as this cluster has closed them, or any has. Only the latter opens
+// a key that another lock took to another database.
 func (m *Member) MoveBack(ctx context.Context, namespace, lock string, keys []pglock.Key, allClusters bool) error {
 	return m.worker.Query(ctx, nil, "select dblock.move_back($1, $2, $3, $4)", m.session.Member(), namespace+"/"+lock, texts(keys), allClusters)
 }
