@@ -7,6 +7,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"dblock.dev/dblock/api/v1alpha1"
@@ -161,6 +162,23 @@ func TestAnotherAddressForTheSameDatabaseWaitsForNoCluster(t *testing.T) {
 	east.exit(next, 0)
 	east.create(newJob("last", orders))
 	east.awaitStart("job/last")
+}
+
+func TestAJobKeepsItsTurnBetweenPodsWhenItsDatabaseGetsAnotherAddress(t *testing.T) {
+	e := setup(t)
+	job, db := newJob("holder", orders), e.tenantDatabase()
+	job.Spec.BackoffLimit = new(int32(1))
+	e.create(newSecret("credentials", keys{"uri": db.URL()}), withSecret(newLock(orders), "credentials"), job)
+	run := e.awaitStart("job/holder")
+	e.enqueue(newJob("next", orders))
+	e.must(e.controller.Kill())
+	e.exit(run, 1)
+	e.awaitPods("holder", 2)
+	e.repoint("credentials", bouncertest.ForTest(t, db, bouncertest.Session).URL())
+	e.must(e.controller.Start())
+	if retry := e.awaitRuns("job/holder", 2)[1]; retry.Token != run.Token {
+		t.Errorf("the retry has the token %d, and the first pod had %d", retry.Token, run.Token)
+	}
 }
 
 func TestAClusterThatWasAloneMovesUnaided(t *testing.T) {
@@ -470,6 +488,26 @@ func TestAMoveWaitsForARequestThatWasReplacedWhileItsLedgerWasOutOfReach(t *test
 	e.wantNoStartFor(2*timing.Rebind, "job/next")
 	e.wantPhase("deploy", v1alpha1.PhaseAcquired)
 	e.delete(request)
+	e.awaitStart("job/next")
+}
+
+func TestAMoveWaitsForNoRequestWhoseJobEndedWhileItsLedgerWasOutOfReach(t *testing.T) {
+	e := setup(t)
+	old, request := e.tenantDatabase(), requestOnOrders("upgrade")
+	request.Spec.Holder.Kind = v1alpha1.HolderJob
+	e.create(newSecret("old", keys{"uri": old.URL()}), withSecret(newLock(orders), "old"), request, newJob("upgrade", ""))
+	run := e.awaitStart("job/upgrade")
+	e.awaitPhase("upgrade", v1alpha1.PhaseAcquired)
+	e.exec(postgres.Superuser(old.Name), "alter role "+old.User+" nologin")
+	e.dropSessions(old)
+	e.awaitStatus(orders, "an outage", func(s v1alpha1.DBLockStatus) bool {
+		return meta.IsStatusConditionFalse(s.Conditions, v1alpha1.ConditionReady)
+	})
+	e.exit(run, 0)
+	e.awaitPhase("upgrade", v1alpha1.PhaseReleased)
+
+	e.delete(newLock(orders))
+	e.create(newSecret("new", keys{"uri": e.tenantDatabase().URL()}), withSecret(newLock(orders), "new"), newJob("next", orders))
 	e.awaitStart("job/next")
 }
 
