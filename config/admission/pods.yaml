@@ -19,7 +19,7 @@ spec:
       expression: oldObject.metadata.?labels[?'dblock.dev/lock']
     - name: gated
       expression: object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'dblock.dev/lock')
-    # An update that leaves the label alone always passes: that is how the
+    # An update that leaves the label alone skips the checks of the label and the gate: that is how the
     # controller opens the gate, and how a pod older than this policy is deleted.
     - name: checked
       expression: oldObject == null || variables.lock != variables.oldLock
@@ -51,8 +51,8 @@ spec:
       message: >-
         the pod has the gate dblock.dev/lock but not the label, so it would wait for ever.
         Remove the gate, or add under metadata: labels: {dblock.dev/lock: NAME-OF-A-DBLOCK}
-    # Under a request, the Job's next pod has no gate to wait at, and a joined one passes for
-    # another step of the turn. Any label can be in a Job's selector.
+    # A Job replaces a pod that it no longer selects, and any label can be in its selector. Under a
+    # request the new pod has no gate, and in a joined Job it would be let in as another step.
     - expression: >-
         oldObject == null || !variables.jobPod || !(variables.underRequest || variables.joined) ||
         oldObject.metadata.?labels.orValue({}).all(key, object.metadata.?labels[?key] == oldObject.metadata.labels[?key])

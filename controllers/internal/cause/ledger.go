@@ -38,7 +38,7 @@ func NotGranted(verdict ledger.Verdict, claim ledger.Claim, row *ledger.Row, lim
 	case ledger.Paused:
 		return New(v1alpha1.ReasonPaused, "DBLock %s is paused, and this keeps its place: kubectl get dblock %[1]s -n %s shows why and until when", claim.Lock, claim.Namespace)
 	case ledger.Moved:
-		return New(v1alpha1.ReasonLockChanged, "another cluster has given one of its mutexes another key or database: make the same change here; "+
+		return New(v1alpha1.ReasonLockChanged, "another cluster or DBLock has given one of its mutexes another key or database: make the same change to this lock; "+
 			"or, if the two may run together, use the command in its lock's condition Ready, or else run in SQL: delete from dblock.moves where key in (%s)", keyList(claim))
 	case ledger.BudgetFull:
 		return New(v1alpha1.ReasonLockBudgetFull, "dblock has too few left of its %d advisory locks, half of the server's lock table: "+

@@ -15,8 +15,8 @@ func (m *Member) MoveOut(ctx context.Context, namespace, lock string, oldKeys, n
 	return m.worker.Query(ctx, nil, "select dblock.move_out($1, $2, $3, $4, $5)", m.session.Member(), namespace+"/"+lock, texts(oldKeys), texts(newKeys), destination)
 }
 
-// MoveBack opens a lock and its keys, as far as this cluster has closed them, or any has. Only the latter opens
-// a key that another lock took to another database.
+// MoveBack opens a lock and its keys, as far as this cluster has closed them, or any has. Without allClusters,
+// a key that another lock took to another database stays closed.
 func (m *Member) MoveBack(ctx context.Context, namespace, lock string, keys []pglock.Key, allClusters bool) error {
 	return m.worker.Query(ctx, nil, "select dblock.move_back($1, $2, $3, $4)", m.session.Member(), namespace+"/"+lock, texts(keys), allClusters)
 }
