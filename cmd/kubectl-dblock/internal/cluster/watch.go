@@ -7,7 +7,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	watchtools "k8s.io/client-go/tools/watch"
@@ -20,46 +19,46 @@ import (
 // no rare case: release and why don't ask for the right to watch.
 const PollEvery = time.Second
 
-var errCannotWatch = errors.New("can't watch")
+// errNoWatch: a watch was refused, failed or ended. Reading again may still work.
+var errNoWatch = errors.New("no watch")
+
+// A visitor is shown versions of a DBLock, and returns true when it has seen enough.
+type visitor func(version *v1alpha1.DBLock, deleted bool) bool
 
 // Await returns the first version of a DBLock that done accepts. A read that
 // fails ends the wait at once, and so does the DBLock's deletion, as NotFound.
-func (c *Client) Await(ctx context.Context, name string, done func(*v1alpha1.DBLock) bool) (dblock *v1alpha1.DBLock, err error) {
-	err = c.watchUntil(ctx, name, func(event watch.Event) (bool, error) {
-		if event.Type == watch.Deleted {
-			return false, apierrors.NewNotFound(v1alpha1.GroupVersion.WithResource("dblocks").GroupResource(), name)
-		}
-		dblock = event.Object.(*v1alpha1.DBLock)
-		return done(dblock), nil
-	})
-	if errors.Is(err, errCannotWatch) {
-		err = wait.PollUntilContextCancel(ctx, PollEvery, true, func(ctx context.Context) (_ bool, err error) {
-			dblock, err = c.DBLock(ctx, name)
-			return err == nil && done(dblock), err
+func (c *Client) Await(ctx context.Context, name string, done func(*v1alpha1.DBLock) bool) (*v1alpha1.DBLock, error) {
+	var last *v1alpha1.DBLock
+	var gone bool
+	err := wait.PollUntilContextCancel(ctx, PollEvery, true, func(ctx context.Context) (bool, error) {
+		err := c.readAndWatch(ctx, name, func(version *v1alpha1.DBLock, deleted bool) bool {
+			last, gone = version, deleted
+			return deleted || done(version)
 		})
-	}
-	if err != nil {
+		if errors.Is(err, errNoWatch) {
+			return false, nil
+		}
+		return true, err
+	})
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return nil, context.Cause(ctx)
+	case err != nil:
 		return nil, err
+	case gone:
+		return nil, apierrors.NewNotFound(v1alpha1.GroupVersion.WithResource("dblocks").GroupResource(), name)
 	}
-	return dblock, nil
+	return last, nil
 }
 
 // AwaitGone follows a DBLock from the given version until it is gone or ctx ends. It returns the
 // last version that it saw, which may have been written a moment before the DBLock went.
 func (c *Client) AwaitGone(ctx context.Context, dblock *v1alpha1.DBLock) (last *v1alpha1.DBLock, gone bool) {
 	last = dblock
-	since := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: dblock.ResourceVersion}}
-	watcher, err := c.Watch(ctx, &v1alpha1.DBLockList{}, since, client.InNamespace(c.Namespace), client.MatchingFields{metav1.ObjectNameField: dblock.Name})
-	if err == nil {
-		_, err = watchtools.UntilWithoutRetry(ctx, watcher, func(event watch.Event) (bool, error) {
-			version, ok := event.Object.(*v1alpha1.DBLock)
-			if !ok {
-				return false, errCannotWatch
-			}
-			last = version
-			return event.Type == watch.Deleted, nil
-		})
-	}
+	err := c.watchSince(ctx, dblock.Name, dblock.ResourceVersion, func(version *v1alpha1.DBLock, deleted bool) bool {
+		last = version
+		return deleted
+	})
 	if err != nil && ctx.Err() == nil {
 		_, err = c.Await(ctx, dblock.Name, func(version *v1alpha1.DBLock) bool {
 			if version.UID == dblock.UID {
@@ -76,17 +75,15 @@ func (c *Client) AwaitGone(ctx context.Context, dblock *v1alpha1.DBLock) (last *
 // once a second, so that the caller's own read meets the error and decides whether it matters.
 func (c *Client) Changes(ctx context.Context, name string) <-chan *v1alpha1.DBLock {
 	changed := make(chan *v1alpha1.DBLock, 1)
-	signal := func(version *v1alpha1.DBLock) { SendLatest(changed, version) }
 	go wait.UntilWithContext(ctx, func(ctx context.Context) {
-		_ = c.watchUntil(ctx, name, func(event watch.Event) (bool, error) {
-			if event.Type == watch.Deleted {
-				signal(nil)
-			} else {
-				signal(event.Object.(*v1alpha1.DBLock))
+		_ = c.readAndWatch(ctx, name, func(version *v1alpha1.DBLock, deleted bool) bool {
+			if deleted {
+				version = nil
 			}
-			return false, nil
+			SendLatest(changed, version)
+			return false
 		})
-		signal(nil)
+		SendLatest(changed, nil)
 	}, PollEvery)
 	return changed
 }
@@ -101,81 +98,65 @@ func SendLatest(latest chan *v1alpha1.DBLock, version *v1alpha1.DBLock) {
 	latest <- version
 }
 
-// watchUntil passes done the events of the named DBLock, or of all given "". It
-// gives up at the first call that fails, which an informer left to itself would
-// retry in silence, with pauses of up to a minute.
-func (c *Client) watchUntil(ctx context.Context, name string, done watchtools.ConditionFunc) error {
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	_, err := watchtools.UntilWithSync(ctx, &dblockSource{cluster: c, ctx: ctx, name: name, fail: fail}, &v1alpha1.DBLock{}, nil, done)
-	if err != nil && ctx.Err() != nil {
-		return context.Cause(ctx)
+// readAndWatch shows visit the named DBLock, or all given "", and then each change. It gives up at
+// the first call that fails, which an informer would retry in silence, with pauses of up to a minute.
+func (c *Client) readAndWatch(ctx context.Context, name string, visit visitor) error {
+	list, err := c.read(ctx, name)
+	if err != nil {
+		return err
+	}
+	for i := range list.Items {
+		if visit(&list.Items[i], false) {
+			return nil
+		}
+	}
+	// Start from the version that was read if that is recent enough: a watch
+	// from the present fails where etcd sends no progress notices.
+	err = c.watchSince(ctx, name, list.ResourceVersion, visit)
+	if apierrors.IsResourceExpired(err) {
+		err = c.watchSince(ctx, name, "", visit)
 	}
 	return err
 }
 
-// dblockSource is the cache.ListerWatcher of watchUntil.
-type dblockSource struct {
-	cluster *Client
-	ctx     context.Context
-	name    string
-	fail    context.CancelCauseFunc
-	// expired: a resourceVersion has turned out to be too old to watch from.
-	expired bool
+// read fetches a named DBLock with a get, because run has no right to list.
+func (c *Client) read(ctx context.Context, name string) (list v1alpha1.DBLockList, err error) {
+	if name == "" {
+		err = c.List(ctx, &list, client.InNamespace(c.Namespace))
+		return list, err
+	}
+	list.Items = make([]v1alpha1.DBLock, 1)
+	err = c.GetNamed(ctx, name, &list.Items[0])
+	list.ResourceVersion = list.Items[0].ResourceVersion
+	return list, err
 }
 
-// List reads a named DBLock with a get, because run has no right to list. The watch starts from that DBLock's
-// resourceVersion if it can, since a watch with none fails where etcd sends no progress notices.
-func (s *dblockSource) List(metav1.ListOptions) (runtime.Object, error) {
-	var list v1alpha1.DBLockList
-	var err error
-	if s.name == "" {
-		err = s.cluster.List(s.ctx, &list, client.InNamespace(s.cluster.Namespace))
-	} else {
-		list.Items = make([]v1alpha1.DBLock, 1)
-		err = s.cluster.GetNamed(s.ctx, s.name, &list.Items[0])
-		if !s.expired {
-			list.ResourceVersion = list.Items[0].ResourceVersion
+// watchSince shows visit each change after a resourceVersion, or from the present given "".
+func (c *Client) watchSince(ctx context.Context, name, since string, visit visitor) error {
+	selection := []client.ListOption{&client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: since}}, client.InNamespace(c.Namespace)}
+	if name != "" {
+		selection = append(selection, client.MatchingFields{metav1.ObjectNameField: name})
+	}
+	watcher, err := c.Watch(ctx, &v1alpha1.DBLockList{}, selection...)
+	if err != nil {
+		return errors.Join(errNoWatch, err)
+	}
+	defer watcher.Stop()
+	// A watch from the present would never report a deletion since the last read. Reading again does, as NotFound.
+	if since == "" {
+		if _, err := c.read(ctx, name); err != nil {
+			return err
 		}
 	}
+	_, err = watchtools.UntilWithoutRetry(ctx, watcher, func(event watch.Event) (bool, error) {
+		version, ok := event.Object.(*v1alpha1.DBLock)
+		if !ok {
+			return false, apierrors.FromObject(event.Object)
+		}
+		return visit(version, event.Type == watch.Deleted), nil
+	})
 	if err != nil {
-		s.fail(err)
+		return errors.Join(errNoWatch, err)
 	}
-	return &list, err
+	return nil
 }
-
-func (s *dblockSource) Watch(options metav1.ListOptions) (watch.Interface, error) {
-	selection := []client.ListOption{&client.ListOptions{Raw: &options}, client.InNamespace(s.cluster.Namespace)}
-	if s.name != "" {
-		selection = append(selection, client.MatchingFields{metav1.ObjectNameField: s.name})
-	}
-	watcher, err := s.cluster.Watch(s.ctx, &v1alpha1.DBLockList{}, selection...)
-	if err != nil {
-		s.fail(errCannotWatch)
-		return nil, err
-	}
-	// A watch with no resourceVersion starts at the present, and would never
-	// report a deletion since the last read. Reading again does, as NotFound.
-	if options.ResourceVersion == "" {
-		_, _ = s.List(options)
-	}
-	return watch.Filter(watcher, s.noteFailure), nil
-}
-
-// noteFailure handles the errors that come as events. The informer lists again after one that has expired.
-func (s *dblockSource) noteFailure(event watch.Event) (watch.Event, bool) {
-	if event.Type != watch.Error {
-		// Nobody reads the events of a wait that is over.
-		return event, s.ctx.Err() == nil
-	}
-	if apierrors.IsResourceExpired(apierrors.FromObject(event.Object)) {
-		s.expired = true
-		return event, true
-	}
-	s.fail(errCannotWatch)
-	return event, false
-}
-
-// IsWatchListSemanticsUnSupported keeps the informer from trying a streaming list
-// first. An older API server refuses one, and Watch would take that for a failure.
-func (*dblockSource) IsWatchListSemanticsUnSupported() bool { return true }

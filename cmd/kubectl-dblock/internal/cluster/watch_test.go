@@ -9,7 +9,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -20,10 +19,6 @@ var (
 	errForbidden = apierrors.NewForbidden(v1alpha1.GroupVersion.WithResource("dblocks").GroupResource(), "orders", errors.New("no right"))
 	errNotFound  = apierrors.NewNotFound(v1alpha1.GroupVersion.WithResource("dblocks").GroupResource(), "orders")
 )
-
-// An informer's error handlers pace themselves by the time of the last error in
-// the process, which means nothing where each test has a clock of its own.
-func init() { utilruntime.ErrorHandlers = nil }
 
 // oneDBLock serves the DBLock orders, to a caller who may not list.
 type oneDBLock struct {
@@ -86,7 +81,7 @@ func (o *oneDBLock) revoke() {
 	o.watcher.Stop()
 }
 
-// changeAt falls between two polls, and late enough for an informer's own pauses to have grown long.
+// changeAt falls between two polls.
 const changeAt = 20*time.Second + PollEvery/2
 
 func (o *oneDBLock) later(change func(*oneDBLock)) {
