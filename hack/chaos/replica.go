@@ -1,10 +1,12 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"log"
+	"net/url"
 	"strings"
 	"sync"
 	"time"
@@ -25,13 +27,46 @@ type replica struct {
 	close   func() error
 }
 
-// startReplica gives it an identity that lasts, as the manifests do.
-func startReplica(ctx context.Context, c *cluster, name string, d *database) (*replica, error) {
-	r := &replica{name: name, cluster: c, link: relay.NewLink(), process: newTurnstile()}
-	if err := r.start(ctx, d); err != nil {
-		r.link.Close()
-		return nil, fmt.Errorf("controller %s: %w", name, err)
+func newReplica(c *cluster, name string) *replica {
+	return &replica{name: name, cluster: c, link: relay.NewLink(), process: newTurnstile()}
+}
+
+// tag is a setting that tells a replica's connections from the others'.
+func (r *replica) tag() string { return "chaos.replica=" + r.name }
+
+// shareAddress returns one address for a server, as the replicas of a Deployment have, through which
+// each still uses its own link. With an address each, a change of leader would be a move of the database.
+func shareAddress(front *relay.Link, replicas []*replica, server string) (_ string, err error) {
+	routes := make([]string, len(replicas))
+	for i, r := range replicas {
+		if routes[i], err = r.link.TCP(server); err != nil {
+			return "", err
+		}
 	}
+	return front.SplitTCP(func(greeting []byte) string {
+		for i, r := range replicas {
+			if bytes.Contains(greeting, []byte(r.tag())) {
+				return routes[i]
+			}
+		}
+		// A request to cancel a query doesn't say whose it is.
+		return server
+	})
+}
+
+// start gives it an identity that lasts, as the manifests do.
+func (r *replica) start(ctx context.Context, d *database, hosts []string) (err error) {
+	r.Controller, err = r.cluster.NewController(ctx, kubetest.ControllerOptions{
+		DatabaseURL:    d.url(hosts, r.cluster.name) + "&options=" + url.QueryEscape("-c"+r.tag()),
+		LeaseNamespace: kubetest.SystemNamespace,
+		Env:            []string{"GOGC=100"},
+		Link:           r.link,
+		Args:           []string{"--cluster-name=" + r.cluster.name, "--global-namespaces=" + namespace, "--leader-elect-identity=" + r.name},
+	})
+	if err != nil {
+		return fmt.Errorf("controller %s: %w", r.name, err)
+	}
+	r.MustNotLog(d.login.Password)
 	ctx, cancel := context.WithCancel(ctx)
 	var supervisor sync.WaitGroup
 	supervisor.Go(func() { r.supervise(ctx) })
@@ -43,27 +78,7 @@ func startReplica(ctx context.Context, c *cluster, name string, d *database) (*r
 		// A leader that loses its Lease exits, so having exited is no error here.
 		return errors.Join(r.Kill(), r.Close())
 	}
-	return r, nil
-}
-
-func (r *replica) start(ctx context.Context, d *database) (err error) {
-	hosts := make([]string, len(d.hosts))
-	for i, host := range d.hosts {
-		if hosts[i], err = r.link.TCP(host); err != nil {
-			return err
-		}
-	}
-	r.Controller, err = r.cluster.NewController(ctx, kubetest.ControllerOptions{
-		DatabaseURL:    d.url(hosts, r.cluster.name),
-		LeaseNamespace: kubetest.SystemNamespace,
-		Env:            []string{"GOGC=100"},
-		Link:           r.link,
-		Args:           []string{"--cluster-name=" + r.cluster.name, "--global-namespaces=" + namespace, "--leader-elect-identity=" + r.name},
-	})
-	if err == nil {
-		r.MustNotLog(d.login.Password)
-	}
-	return err
+	return nil
 }
 
 func (r *replica) supervise(ctx context.Context) {

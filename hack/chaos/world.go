@@ -13,6 +13,7 @@ import (
 
 	"dblock.dev/dblock/hack/testenv/await"
 	"dblock.dev/dblock/hack/testenv/kubetest"
+	"dblock.dev/dblock/hack/testenv/relay"
 )
 
 const (
@@ -31,6 +32,8 @@ type world struct {
 	sessions *sessions
 	clusters []*cluster
 	replicas []*replica
+	// front has the database's addresses, and is never disturbed.
+	front *relay.Link
 }
 
 type cluster struct {
@@ -43,7 +46,7 @@ type cluster struct {
 
 // newWorld starts the database and the named clusters, with no controllers.
 func newWorld(ctx context.Context, names ...string) (*world, error) {
-	w := &world{database: &database{}}
+	w := &world{database: &database{}, front: relay.NewLink()}
 	var starting errgroup.Group
 	starting.Go(func() error { return w.database.start(ctx) })
 	for _, name := range names {
@@ -78,18 +81,30 @@ func (c *cluster) start(ctx context.Context) (err error) {
 func (w *world) startControllers(ctx context.Context) error {
 	for _, c := range w.clusters {
 		c.ShareBuild(w.clusters[0].Cluster)
-		for i := range 2 {
-			r, err := startReplica(ctx, c, fmt.Sprintf("%s-%d", c.name, i), w.database)
-			if err != nil {
-				return err
-			}
-			w.replicas = append(w.replicas, r)
+		if err := w.startReplicas(ctx, newReplica(c, c.name+"-0"), newReplica(c, c.name+"-1")); err != nil {
+			return err
 		}
 	}
 	for _, c := range w.clusters {
 		if err := w.sessions.awaitNew(ctx, c.name, time.Time{}); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+func (w *world) startReplicas(ctx context.Context, replicas ...*replica) (err error) {
+	hosts := make([]string, len(w.database.hosts))
+	for i, server := range w.database.hosts {
+		if hosts[i], err = shareAddress(w.front, replicas, server); err != nil {
+			return err
+		}
+	}
+	for _, r := range replicas {
+		if err := r.start(ctx, w.database, hosts); err != nil {
+			return err
+		}
+		w.replicas = append(w.replicas, r)
 	}
 	return nil
 }
@@ -105,6 +120,7 @@ func (w *world) stopControllers() error {
 
 func (w *world) close() error {
 	errs := []error{w.stopControllers()}
+	w.front.Close()
 	if w.sessions != nil {
 		w.sessions.stop()
 	}

@@ -35,10 +35,6 @@ func (r *Runner) observeBinding(ctx context.Context, o *observation, lock *v1alp
 		o.snapshot.Unbound, err = r.unbound(ctx, lock, o.snapshot.Terms.Claim.ID, on)
 	case lock != nil && lock.Status.Binding != nil:
 		bound := terms.LedgerOf(lock.Status.Binding)
-		if bound.ID == on.ID && lock.Status.Binding.Instance == o.place.Member.Instance() {
-			// It is the same database, by an address that the lock's status has yet to show.
-			bound.Address = on.Address
-		}
 		if row := o.place.Row; row.Granted() && row.Claim.Lock == lock.Name {
 			o.snapshot.Bound = &bound
 		}

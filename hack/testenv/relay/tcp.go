@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"net"
@@ -16,6 +17,29 @@ func (l *Link) TCP(target string) (string, error) {
 
 // MovingTCP is TCP that asks for each new connection's server, as a Service does.
 func (l *Link) MovingTCP(target func() string) (string, error) {
+	return l.serve(func(client net.Conn) { l.join(client, target()) })
+}
+
+// SplitTCP is TCP that chooses each connection's server by the first bytes that its client sends.
+func (l *Link) SplitTCP(target func(greeting []byte) string) (string, error) {
+	return l.serve(func(client net.Conn) {
+		defer context.AfterFunc(l.ctx, func() { client.Close() })()
+		peeked := peekedConn{client, bufio.NewReader(client)}
+		// An error here comes again at the next read.
+		_, _ = peeked.reader.Peek(1)
+		greeting, _ := peeked.reader.Peek(peeked.reader.Buffered())
+		l.join(peeked, target(greeting))
+	})
+}
+
+type peekedConn struct {
+	net.Conn
+	reader *bufio.Reader
+}
+
+func (c peekedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
+
+func (l *Link) serve(handle func(client net.Conn)) (string, error) {
 	listener, err := l.listen()
 	if err != nil {
 		return "", err
@@ -26,7 +50,7 @@ func (l *Link) MovingTCP(target func() string) (string, error) {
 			if err != nil {
 				return
 			}
-			l.workers.Go(func() { l.join(client, target()) })
+			l.workers.Go(func() { handle(client) })
 		}
 	})
 	return listener.Addr().String(), nil
