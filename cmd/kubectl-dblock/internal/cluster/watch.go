@@ -16,8 +16,11 @@ import (
 )
 
 // PollEvery is how often to read again when a watch is not to be had. That is
-// no rare case: release and why don't ask for the right to watch.
+// no rare case: the commands release and why don't ask for the right to watch.
 const PollEvery = time.Second
+
+// watchFor limits the harm of a watch that has gone silent.
+const watchFor = 5 * time.Minute
 
 // errNoWatch: a watch was refused, failed or ended. Reading again may still work.
 var errNoWatch = errors.New("no watch")
@@ -70,12 +73,12 @@ func (c *Client) AwaitGone(ctx context.Context, dblock *v1alpha1.DBLock) (last *
 	return last, client.IgnoreNotFound(err) == nil
 }
 
-// Changes signals whenever the named DBLock, or any given "", may have changed. A burst
-// of changes gives one signal, with the last version. A deletion gives nil, and so does a failure,
-// once a second, so that the caller's own read meets the error and decides whether it matters.
+// Changes signals whenever the named DBLock may have changed, or any DBLock if name is empty.
+// A burst of changes gives one signal, with the last version. A deletion gives nil. So does a watch
+// that fails or ends, at most once a second, so that the caller's own read meets any error.
 func (c *Client) Changes(ctx context.Context, name string) <-chan *v1alpha1.DBLock {
 	changed := make(chan *v1alpha1.DBLock, 1)
-	go wait.UntilWithContext(ctx, func(ctx context.Context) {
+	go wait.NonSlidingUntilWithContext(ctx, func(ctx context.Context) {
 		_ = c.readAndWatch(ctx, name, func(version *v1alpha1.DBLock, deleted bool) bool {
 			if deleted {
 				version = nil
@@ -98,28 +101,32 @@ func SendLatest(latest chan *v1alpha1.DBLock, version *v1alpha1.DBLock) {
 	latest <- version
 }
 
-// readAndWatch shows visit the named DBLock, or all given "", and then each change. It gives up at
-// the first call that fails, which an informer would retry in silence, with pauses of up to a minute.
+// readAndWatch shows visit the named DBLock, or all if name is empty, and then each change. It returns a
+// read's error, or errNoWatch. An informer would retry both in silence, with pauses of up to a minute.
 func (c *Client) readAndWatch(ctx context.Context, name string, visit visitor) error {
 	list, err := c.read(ctx, name)
 	if err != nil {
 		return err
+	}
+	// The last one may have been deleted while there was no watch.
+	if len(list.Items) == 0 && visit(nil, true) {
+		return nil
 	}
 	for i := range list.Items {
 		if visit(&list.Items[i], false) {
 			return nil
 		}
 	}
-	// Start from the version that was read if that is recent enough: a watch
-	// from the present fails where etcd sends no progress notices.
+	// One DBLock's resourceVersion may be too old to watch from. It is tried first,
+	// because a watch with none fails where etcd sends no progress notifications.
 	err = c.watchSince(ctx, name, list.ResourceVersion, visit)
-	if apierrors.IsResourceExpired(err) {
+	if apierrors.IsResourceExpired(err) && name != "" {
 		err = c.watchSince(ctx, name, "", visit)
 	}
 	return err
 }
 
-// read fetches a named DBLock with a get, because run has no right to list.
+// read fetches a named DBLock with a get, because a user of kubectl dblock run needs no right to list.
 func (c *Client) read(ctx context.Context, name string) (list v1alpha1.DBLockList, err error) {
 	if name == "" {
 		err = c.List(ctx, &list, client.InNamespace(c.Namespace))
@@ -131,9 +138,10 @@ func (c *Client) read(ctx context.Context, name string) (list v1alpha1.DBLockLis
 	return list, err
 }
 
-// watchSince shows visit each change after a resourceVersion, or from the present given "".
+// watchSince shows visit each change after a resourceVersion, or from the present if since is empty.
 func (c *Client) watchSince(ctx context.Context, name, since string, visit visitor) error {
-	selection := []client.ListOption{&client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: since}}, client.InNamespace(c.Namespace)}
+	options := &metav1.ListOptions{ResourceVersion: since, TimeoutSeconds: new(int64(watchFor.Seconds()))}
+	selection := []client.ListOption{&client.ListOptions{Raw: options}, client.InNamespace(c.Namespace)}
 	if name != "" {
 		selection = append(selection, client.MatchingFields{metav1.ObjectNameField: name})
 	}

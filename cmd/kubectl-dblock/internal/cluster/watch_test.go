@@ -168,3 +168,33 @@ func TestChanges(t *testing.T) {
 		})
 	}
 }
+
+// noDBLocks serves an empty namespace.
+type noDBLocks struct{ *oneDBLock }
+
+func (noDBLocks) List(context.Context, client.ObjectList, ...client.ListOption) error { return nil }
+
+func TestChangesSignalsThatTheLastDBLockWentWhileThereWasNoWatch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		select {
+		case <-(&Client{WithWatch: noDBLocks{&oneDBLock{}}}).Changes(t.Context(), ""):
+		case <-time.After(time.Minute):
+			t.Error("no signal")
+		}
+	})
+}
+
+func TestChangesWatchesAgainAtOnceWhenAWatchTimesOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := &oneDBLock{}
+		server.later(func(o *oneDBLock) { o.dblock.Status.Token = 7; o.watcher.Stop() })
+		start := time.Now()
+		changed := (&Client{WithWatch: server}).Changes(t.Context(), "orders")
+		for version := <-changed; version == nil || version.Status.Token != 7; {
+			version = <-changed
+		}
+		if took := time.Since(start); took != changeAt {
+			t.Errorf("took %s, want %s", took, changeAt)
+		}
+	})
+}
