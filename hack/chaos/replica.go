@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"dblock.dev/dblock/hack/testenv/kubetest"
@@ -34,8 +35,8 @@ func newReplica(c *cluster, name string) *replica {
 // tag is a setting that tells a replica's connections from the others'.
 func (r *replica) tag() string { return "chaos.replica=" + r.name }
 
-// shareAddress returns one address for a server, as the replicas of a Deployment have, through which
-// each still uses its own link. With an address each, a change of leader would be a move of the database.
+// shareAddress returns an address for a server that all replicas dial, and sends each connection over its replica's link.
+// If each replica had an address of its own, a change of leader would look like a move of the database.
 func shareAddress(front *relay.Link, replicas []*replica, server string) (_ string, err error) {
 	routes := make([]string, len(replicas))
 	for i, r := range replicas {
@@ -43,18 +44,20 @@ func shareAddress(front *relay.Link, replicas []*replica, server string) (_ stri
 			return "", err
 		}
 	}
+	// A request to cancel a query has no tag. It goes the way of the latest connection that had one.
+	var latest atomic.Int32
 	return front.SplitTCP(func(greeting []byte) string {
 		for i, r := range replicas {
 			if bytes.Contains(greeting, []byte(r.tag())) {
+				latest.Store(int32(i))
 				return routes[i]
 			}
 		}
-		// A request to cancel a query doesn't say whose it is.
-		return server
+		return routes[latest.Load()]
 	})
 }
 
-// start gives it an identity that lasts, as the manifests do.
+// start runs the controller until close. Its identity lasts through restarts, as with the manifests.
 func (r *replica) start(ctx context.Context, d *database, hosts []string) (err error) {
 	r.Controller, err = r.cluster.NewController(ctx, kubetest.ControllerOptions{
 		DatabaseURL:    d.url(hosts, r.cluster.name) + "&options=" + url.QueryEscape("-c"+r.tag()),

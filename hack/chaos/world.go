@@ -32,7 +32,7 @@ type world struct {
 	sessions *sessions
 	clusters []*cluster
 	replicas []*replica
-	// front has the database's addresses, and is never disturbed.
+	// front is the relay that replicas dial for the database. Faults hit the links behind it.
 	front *relay.Link
 }
 
