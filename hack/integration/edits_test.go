@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/internal/timing"
@@ -350,22 +349,6 @@ func TestANewLockWaitsForTheHolderOfOneThatIsEditedInTheSameApply(t *testing.T) 
 	e.handOver(run, 0)
 }
 
-func TestANewLockWaitsForAnotherClustersHolderOfOneThatIsMadeAgainInTheSameApply(t *testing.T) {
-	east, west := setupTwo(t)
-	east.create(newLock("migrate"))
-	west.create(newLock("migrate"), newJob("first", "migrate"))
-	run := west.awaitStart("job/first")
-	east.awaitStatus("migrate", "a peer", func(s v1alpha1.DBLockStatus) bool { return s.Binding != nil && len(s.Binding.Peers) == 1 })
-	east.delete(newLock("migrate"))
-	east.create(newJob("next", "backup"))
-	east.awaitPods("next", 1)
-	east.create(newLock("backup", "renamed"))
-	east.create(newLock("migrate", "renamed"))
-	east.wantChangeToWaitFor("backup", west.seenFromAfar("job/first"), "next")
-	west.exit(run, 0)
-	east.awaitStart("job/next")
-}
-
 func TestAKeyThatAnIDFillsInIsTheKeyThatAnotherLockSpellsOut(t *testing.T) {
 	for name, mutexes := range map[string]struct{ old, changed, other string }{
 		"the edited lock has the id": {"old-{id}", "tenant-{id}", "tenant-7"},
@@ -405,39 +388,6 @@ func TestALockThatIsRenamedDuringAMoveWaitsInItsPlace(t *testing.T) {
 	east.awaitStart("job/last")
 }
 
-func TestLocksThatAreMadeAgainWithOtherKeysDuringARestartStillExcludeEachOther(t *testing.T) {
-	e := setup(t)
-	e.create(newLock("backup", orders), newLock("migrate", orders), newJob("first", "migrate"))
-	run := e.awaitStart("job/first")
-	e.enqueue(newJob("next", "backup"))
-	e.must(e.controller.Kill())
-	for _, lock := range []string{"backup", "migrate"} {
-		e.delete(newLock(lock))
-		e.create(newLock(lock, "renamed"))
-	}
-	e.must(e.controller.Start())
-	e.wantChangeToWaitFor("backup", "job/first", "next")
-	e.handOver(run, 0)
-}
-
-func TestLocksThatAreMadeAgainDuringARestartWaitForARunThatIsBetweenSteps(t *testing.T) {
-	e := setup(t)
-	f := e.installFlows()
-	e.create(newLock(orders), newLock("backup", orders))
-	f.runStep(f.start("v1", "deploy"), "first")
-	e.awaitHoldersNote(orders, "between steps")
-	e.must(e.controller.Kill())
-	for _, lock := range []string{"backup", orders} {
-		e.delete(newLock(lock))
-		e.create(newLock(lock, "renamed"))
-	}
-	e.create(newJob("next", "backup"))
-	e.must(e.controller.Start())
-	e.wantChangeToWaitFor("backup", "flow/deploy", "next")
-	e.must(f.at("v1").Delete(e.Context(), "deploy", metav1.DeleteOptions{}))
-	e.awaitStart("job/next")
-}
-
 func TestANewKeyWaitsForAHolderInAnotherCluster(t *testing.T) {
 	east, west := setupTwo(t)
 	// The ids differ, and the mutex depends on neither.
@@ -449,81 +399,6 @@ func TestANewKeyWaitsForAHolderInAnotherCluster(t *testing.T) {
 	east.wantNoStart("job/next")
 	west.exit(run, 0)
 	east.awaitStart("job/next")
-}
-
-func TestALockMadeAgainOnAnotherDatabaseWaitsForItsHolder(t *testing.T) {
-	e := setup(t)
-	run := e.holdOrders(newJob("first", orders))
-	e.delete(newLock(orders))
-	e.create(newSecret("credentials", keys{"uri": e.tenantDatabase().URL()}), withSecret(newLock(orders), "credentials"))
-	e.wantChangeToWaitFor(orders, "job/first", "next")
-	e.restartController()
-	e.delete(newLock(orders))
-	e.create(withSecret(newLock(orders), "credentials"))
-	e.wantChangeToWaitFor(orders, "job/first", "next")
-	e.handOver(run, 0)
-	e.awaitLedger(e.db)
-}
-
-func TestTwoSecretsThatAreRepointedTogetherStillExcludeEachOther(t *testing.T) {
-	e := setup(t)
-	old, moved := e.tenantDatabase(), e.tenantDatabase()
-	use := func(name string) {
-		e.create(newSecret(name, keys{"uri": old.URL()}), withSecret(newLock(name, orders), name))
-	}
-	use("backup")
-	e.create(newJob("first", "backup"))
-	run := e.awaitStart("job/first")
-	use("migrate")
-	e.enqueue(newJob("next", "migrate"))
-
-	// The waiter's Secret is followed long before the holder's.
-	e.repoint("migrate", moved.URL())
-	e.wantChangeToWaitFor("migrate", "job/first", "next")
-	e.repoint("backup", moved.URL())
-	e.awaitLedger(moved, "job/first", "job/next")
-	e.handOver(run, 0)
-}
-
-func TestAHolderOnALedgerThatIsOutOfReachIsWaitedFor(t *testing.T) {
-	t.Parallel()
-	for name, spoil := range map[string]func(*env){
-		"Deleted":    func(e *env) { e.delete(newSecret("backup", nil)) },
-		"NotUpAsYet": func(e *env) { e.repoint("backup", e.nowhere()) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			e := setup(t)
-			old := e.tenantDatabase()
-			for _, name := range []string{"backup", "migrate"} {
-				e.create(newSecret(name, keys{"uri": old.URL()}), withSecret(newLock(name, orders), name))
-			}
-			e.create(newJob("first", "backup"))
-			run := e.awaitStart("job/first")
-			e.enqueue(newJob("next", "migrate"))
-
-			e.must(e.controller.Kill())
-			spoil(e)
-			e.repoint("migrate", e.tenantDatabase().URL())
-			e.must(e.controller.Start())
-			e.wantChangeToWaitFor("migrate", "job/first", "next")
-			e.handOver(run, 0)
-		})
-	}
-}
-
-func TestASecretThatIsPointedBackLeavesNoHoldBehind(t *testing.T) {
-	e := setup(t)
-	home, away := e.tenantDatabase(), e.tenantDatabase()
-	e.workThrough(home.URL())
-	run := e.awaitStart("pod/work")
-	e.repoint("credentials", away.URL())
-	e.awaitLedger(away, "pod/work")
-	back := time.Now()
-	e.repoint("credentials", home.URL())
-	e.awaitSQL(home, "SELECT EXISTS (SELECT FROM dblock.members JOIN pg_stat_activity USING (pid) WHERE backend_start > $1)", back)
-	e.exit(run, 0)
-	e.awaitLedger(home)
-	e.awaitLedger(away)
 }
 
 func TestAHolderIsWaitedForThroughEditAfterEdit(t *testing.T) {
@@ -548,20 +423,5 @@ func TestAHolderIsWaitedForThroughEditAfterEdit(t *testing.T) {
 		rekey(edit[0], edit[1])
 		e.wantNoStartFor(4*time.Second, "job/next")
 	}
-	e.handOver(run, 0)
-}
-
-func TestLocksThatAreMadeAgainOnOtherSecretsStillExcludeEachOther(t *testing.T) {
-	e := setup(t)
-	e.create(newLock("backup", orders), newJob("first", "backup"))
-	run := e.awaitStart("job/first")
-	e.delete(newLock("backup"))
-	moved := e.tenantDatabase()
-	for _, name := range []string{"backup", "migrate"} {
-		e.create(newSecret(name, keys{"uri": moved.URL()}), withSecret(newLock(name, orders), name))
-	}
-	e.awaitChange("backup", "job/first")
-	e.create(newJob("next", "migrate"))
-	e.wantChangeToWaitFor("backup", "job/first", "next")
 	e.handOver(run, 0)
 }

@@ -34,6 +34,17 @@ func TestADeletedRequestsHoldNeverComesBack(t *testing.T) {
 	east.patch(request, `{"metadata": {"finalizers": null}}`)
 }
 
+// replaceJob makes a lingering Job again while its pod runs, ends that pod, and returns the new Job's.
+func (e *env) replaceJob(job *batchv1.Job, old kubetest.Run) kubetest.Run {
+	e.Helper()
+	e.delete(job)
+	e.awaitTerminating(old)
+	e.create(newJob(job.Name, ""))
+	namesake := e.awaitRuns("job/"+job.Name, 2)[1]
+	e.exit(old, 0)
+	return namesake
+}
+
 func TestARequestIsForOneJobAndOutlastsThePodsOfItsNamesake(t *testing.T) {
 	e := setup(t)
 	request, job := newRequest("upgrade", orders), newJob("upgrade", "", lingering)
@@ -45,11 +56,7 @@ func TestARequestIsForOneJobAndOutlastsThePodsOfItsNamesake(t *testing.T) {
 	}
 	e.enqueue(newJob("next", orders))
 
-	e.delete(job)
-	e.awaitTerminating(old)
-	e.create(newJob("upgrade", ""))
-	namesake := e.awaitRuns("job/upgrade", 2)[1]
-	e.exit(old, 0)
+	namesake := e.replaceJob(job, old)
 	if uid := e.awaitPhase("upgrade", v1alpha1.PhaseReleased).HolderUID; uid != "" {
 		t.Errorf("status.holderUID is %s after the release", uid)
 	}

@@ -175,11 +175,7 @@ func TestALostHoldIsPutBackFromAPodThatJoinedADeletedRequest(t *testing.T) {
 	e.create(newLock(orders), request, newPod("work", deploy))
 	work := e.awaitStart("pod/work")
 	e.delete(request)
-	e.must(e.controller.Kill())
-	_, err := e.db.Connect(t).Exec(t.Context(), "drop schema dblock cascade")
-	e.must(err)
-	e.create(newJob("next", orders))
-	e.must(e.controller.Start())
+	e.loseLedger()
 
 	e.awaitQueue(orders, deploy, "job/next")
 	e.handOver(work, 0)

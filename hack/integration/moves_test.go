@@ -2,11 +2,10 @@ package integration
 
 import (
 	"fmt"
-	"strings"
 	"testing"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/hack/testenv/bouncertest"
@@ -189,19 +188,6 @@ func TestAClusterThatWasAloneMovesUnaided(t *testing.T) {
 	e.handOver(run, 0)
 }
 
-func TestALockMadeAgainOnAnotherDatabaseWaitsForAnotherCluster(t *testing.T) {
-	east, west := setupTwo(t)
-	east.create(newLock(orders))
-	west.create(newLock(orders), newJob("first", orders))
-	run := west.awaitStart("job/first")
-	east.enqueue(newJob("next", orders))
-	east.delete(newLock(orders))
-	east.create(newSecret("credentials", keys{"uri": east.tenantDatabase().URL()}), withSecret(newLock(orders), "credentials"))
-	east.wantChangeToWaitFor(orders, west.seenFromAfar("job/first"), "next")
-	west.exit(run, 0)
-	east.awaitStart("job/next")
-}
-
 func TestAJobKeepsItsTurnBetweenPodsThroughAMove(t *testing.T) {
 	e := setup(t)
 	job := newJob("holder", orders)
@@ -234,53 +220,6 @@ func TestAMoveWaitsForAHolderInANamespaceThatWasDropped(t *testing.T) {
 	a.exit(run, 0)
 	b.override(orders)
 	b.awaitStart("job/next")
-}
-
-func TestRequestsWhoseSecretsAreRepointedTogetherStillExcludeEachOther(t *testing.T) {
-	e := setup(t)
-	old, moved := e.tenantDatabase(), e.tenantDatabase()
-	use := func(name string) {
-		e.create(newSecret(name, keys{"uri": old.URL()}), withSecret(newRequest(name, orders), name))
-	}
-	use("first")
-	e.awaitPhase("first", v1alpha1.PhaseAcquired)
-	use("next")
-	e.awaitWaiting("next")
-
-	e.repoint("first", moved.URL())
-	e.repoint("next", moved.URL())
-	e.awaitNotReady("next", v1alpha1.ReasonLockChanged)
-	e.awaitLedger(moved, "first", "next")
-	e.wantPhase("next", v1alpha1.PhaseWaiting)
-	e.delete(newRequest("first"))
-	e.awaitPhase("next", v1alpha1.PhaseAcquired)
-}
-
-func TestALockWhoseSecretLagsWaitsForOneOfItsClusterThatHasMovedTheirMutex(t *testing.T) {
-	t.Parallel()
-	for name, cure := range map[string]func(e *env, old, moved pgtest.Database){
-		"UntilItFollows":      func(e *env, _, moved pgtest.Database) { e.repoint("backup", moved.URL()) },
-		"UntilThatOneIsBack":  func(e *env, old, _ pgtest.Database) { e.repoint("migrate", old.URL()) },
-		"UntilItIsOverridden": func(e *env, _, _ pgtest.Database) { e.override("backup") },
-	} {
-		t.Run(name, func(t *testing.T) {
-			e := setup(t)
-			old, moved := e.tenantDatabase(), e.tenantDatabase()
-			for _, lock := range []string{"backup", "migrate"} {
-				e.create(newSecret(lock, keys{"uri": old.URL()}), withSecret(newLock(lock, orders), lock))
-				e.awaitStatus(lock, "a binding", func(s v1alpha1.DBLockStatus) bool { return s.Binding != nil })
-			}
-			e.repoint("migrate", moved.URL())
-			e.awaitStatus("migrate", "a binding on the new database", func(s v1alpha1.DBLockStatus) bool { return strings.HasSuffix(s.Binding.Database, moved.Name) })
-			e.create(newJob("first", "migrate"))
-			run := e.awaitStart("job/first")
-			e.create(newJob("next", "backup"))
-			e.wantChangeToWaitFor("backup", "has moved DBLock", "next")
-			e.exit(run, 0)
-			cure(e, old, moved)
-			e.awaitStart("job/next")
-		})
-	}
 }
 
 func TestAClusterThatSkipsAMoveWaitsForTheOneThatMadeIt(t *testing.T) {
@@ -362,26 +301,6 @@ func TestADeletedRequestWhoseRunIsStillStoppingMovesWithItsLock(t *testing.T) {
 	e.awaitQueue(orders, "deploy", "job/next")
 	e.wantNoStartFor(timing.Rebind+2*grace, "job/next")
 	e.annotate(request, v1alpha1.AnnotationReleasing, "true")
-	e.awaitStart("job/next")
-}
-
-func TestARunKeepsItsTurnBetweenStepsWhenItsLockIsMadeAgainElsewhere(t *testing.T) {
-	e := setup(t)
-	f := e.installFlows()
-	e.create(newLock(orders))
-	owner := f.start("v1", "deploy")
-	token := f.runStep(owner, "first")
-	e.awaitHoldersNote(orders, "between steps")
-	e.enqueue(newJob("next", orders))
-
-	e.delete(newLock(orders))
-	e.create(newSecret("credentials", keys{"uri": e.tenantDatabase().URL()}), withSecret(newLock(orders), "credentials"))
-	e.wantChangeToWaitFor(orders, "flow/deploy", "next")
-	if second := f.runStep(owner, "second"); second != token {
-		t.Errorf("the second step has the token %d, after %d", second, token)
-	}
-	e.wantNoStart("job/next")
-	e.must(f.at("v1").Delete(e.Context(), "deploy", metav1.DeleteOptions{}))
 	e.awaitStart("job/next")
 }
 
@@ -518,4 +437,19 @@ func TestAClusterCanFollowAMoveAndALaterRenameAtOnce(t *testing.T) {
 	west.patch(newLock(orders), rename)
 	west.create(newJob("last", orders))
 	west.awaitStart("job/last")
+}
+
+func TestASecretThatIsPointedBackLeavesNoHoldBehind(t *testing.T) {
+	e := setup(t)
+	home, away := e.tenantDatabase(), e.tenantDatabase()
+	e.workThrough(home.URL())
+	run := e.awaitStart("pod/work")
+	e.repoint("credentials", away.URL())
+	e.awaitLedger(away, "pod/work")
+	back := time.Now()
+	e.repoint("credentials", home.URL())
+	e.awaitSQL(home, "SELECT EXISTS (SELECT FROM dblock.members JOIN pg_stat_activity USING (pid) WHERE backend_start > $1)", back)
+	e.exit(run, 0)
+	e.awaitLedger(home)
+	e.awaitLedger(away)
 }

@@ -250,6 +250,15 @@ func TestARestoreThatBringsBackAWaitingRequestsHoldStopsNoLaterHolder(t *testing
 	}
 }
 
+// loseLedger drops the ledger while the controller is down, and has job/next come for orders meanwhile.
+func (e *env) loseLedger() {
+	e.Helper()
+	e.must(e.controller.Kill())
+	e.exec(e.db, "drop schema dblock cascade")
+	e.create(newJob("next", orders))
+	e.must(e.controller.Start())
+}
+
 func TestALostHoldIsPutBackForAReleasedRequestWhoseJobWasReplaced(t *testing.T) {
 	e := setup(t)
 	request, job := newRequest("work", orders), newJob("work", "", lingering)
@@ -257,17 +266,10 @@ func TestALostHoldIsPutBackForAReleasedRequestWhoseJobWasReplaced(t *testing.T) 
 	e.create(newLock(orders), request, job)
 	old := e.awaitStart("job/work")
 	e.awaitPhase("work", v1alpha1.PhaseAcquired)
-	e.delete(job)
-	e.awaitTerminating(old)
-	e.create(newJob("work", ""))
-	namesake := e.awaitRuns("job/work", 2)[1]
-	e.exit(old, 0)
+	namesake := e.replaceJob(job, old)
 	e.awaitRemark(orders, "was replaced")
 
-	e.must(e.controller.Kill())
-	e.exec(e.db, "drop schema dblock cascade")
-	e.create(newJob("next", orders))
-	e.must(e.controller.Start())
+	e.loseLedger()
 	e.awaitQueue(orders, "job/work", "job/next")
 	e.handOver(namesake, 0)
 }
@@ -283,10 +285,7 @@ func TestALostHoldIsPutBackForARequestWhoseJobIsBeingStopped(t *testing.T) {
 	e.awaitNotReady("work", v1alpha1.ReasonSessionLost)
 	e.awaitTerminating(run)
 
-	e.must(e.controller.Kill())
-	e.exec(e.db, "drop schema dblock cascade")
-	e.create(newJob("next", orders))
-	e.must(e.controller.Start())
+	e.loseLedger()
 	e.awaitQueue(orders, "job/work", "job/next")
 	e.handOver(run, 143)
 }
