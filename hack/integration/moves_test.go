@@ -131,7 +131,13 @@ func TestOneCommandOverridesAClusterThatWillNeverMove(t *testing.T) {
 	east.repointWhileDown(east.tenantDatabase().URL())
 	west.exit(run, 0)
 	east.override(orders)
-	east.awaitStart("job/next")
+	east.exit(east.awaitStart("job/next"), 0)
+	east.awaitQueue(orders, "")
+
+	// The next move doesn't wait for that cluster again.
+	east.repointWhileDown(east.tenantDatabase().URL())
+	east.create(newJob("last", orders))
+	east.awaitStart("job/last")
 }
 
 func TestAClusterThatWasIdleDuringAMoveFindsTheOldLedgerClosed(t *testing.T) {
