@@ -19,7 +19,7 @@ type Index string
 const (
 	// ByClaim finds pods by the UID of their claim.
 	ByClaim Index = "claim"
-	// ByLock finds pods and requests by the DBLock that they name.
+	// ByLock finds pods and requests by the DBLock that they name. It leaves out a request that has ended and holds nothing.
 	ByLock Index = "lock"
 	// ByWorkload finds pods by the UID of their Job, and requests by that of their holder.
 	ByWorkload Index = "workload"
@@ -76,7 +76,7 @@ var PodIndexes = map[Index]func(*corev1.Pod) []string{
 // DBLockIndexes gives a DBLock's values in each index.
 var DBLockIndexes = map[Index]func(*v1alpha1.DBLock) []string{
 	ByLock: func(l *v1alpha1.DBLock) []string {
-		if l.Spec.LockRef == nil || l.Status.Phase.Final() {
+		if l.Spec.LockRef == nil || l.Status.Phase.Final() && RequestAtWork(l) == nil {
 			return nil
 		}
 		return []string{l.Spec.LockRef.Name}
