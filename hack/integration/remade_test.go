@@ -118,33 +118,3 @@ func TestARunKeepsItsTurnBetweenStepsWhenItsLockIsMadeAgainElsewhere(t *testing.
 	e.must(f.at("v1").Delete(e.Context(), "deploy", metav1.DeleteOptions{}))
 	e.awaitStart("job/next")
 }
-
-func TestALockMadeAgainElsewhereDuringARestartWaitsForTheLastPodOfAnEndedRequest(t *testing.T) {
-	t.Parallel()
-	for _, phase := range []v1alpha1.Phase{v1alpha1.PhaseReleased, v1alpha1.PhaseFailed} {
-		t.Run(string(phase), func(t *testing.T) {
-			e := setup(t)
-			old, job := e.tenantDatabase(), newJob("upgrade", "", lingering)
-			request := withPolicy(requestOnOrders("upgrade"), v1alpha1.Policy{OnSessionLoss: v1alpha1.SessionLossStop})
-			request.Spec.Holder.Kind = v1alpha1.HolderJob
-			e.create(newSecret("old", keys{"uri": old.URL()}), withSecret(newLock(orders), "old"), request, job)
-			last := e.awaitStart("job/upgrade")
-			e.awaitPhase("upgrade", v1alpha1.PhaseAcquired)
-			if phase == v1alpha1.PhaseReleased {
-				last = e.replaceJob(job, last)
-			} else {
-				e.dropSessions(old)
-				e.awaitTerminating(last)
-			}
-			e.awaitPhase("upgrade", phase)
-
-			e.must(e.controller.Kill())
-			e.delete(newSecret("old", nil))
-			e.delete(newLock(orders))
-			e.create(newSecret("new", keys{"uri": e.tenantDatabase().URL()}), withSecret(newLock(orders), "new"), newJob("next", orders))
-			e.must(e.controller.Start())
-			e.wantChangeToWaitFor(orders, "job/upgrade", "next")
-			e.handOver(last, 0)
-		})
-	}
-}

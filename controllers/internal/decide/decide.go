@@ -195,6 +195,9 @@ func (c claim) retry() time.Duration {
 	case c.outage != nil && c.Owes:
 		// Its namespace may come to be deleted, and is not watched.
 		return Later
+	case c.Unwatched && !c.row.Granted() && len(c.Running) > 0:
+		// Its finalizer stays until those pods stop, which brings no event.
+		return Later
 	case c.Standing.Untried:
 		// Another database may take the namespace's last connection first.
 		return Soon

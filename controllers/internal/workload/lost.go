@@ -70,7 +70,7 @@ func LostWhileStopping(ctx context.Context, r read.Reader, o object.Object, row 
 	if q.holder, err = (holder{Holder: *dblock.Spec.Holder, namespace: dblock.Namespace, uid: q.stamp.Workload, selector: q.stamp.Selector}).observe(ctx, r); err != nil {
 		return nil, err
 	}
-	if q, err = q.withLastPods(ctx, r); err != nil || !slices.Concat(q.stillRunning, q.namesakes).Any(proof.Pod.MayRun) {
+	if q, err = q.withLastPods(ctx, r); err != nil || !q.lastPods().Any(proof.Pod.MayRun) {
 		return nil, err
 	}
 	q.stamp.Slot = dblock.Status.Slot

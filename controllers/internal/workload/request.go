@@ -192,6 +192,9 @@ func (q request) Confirm(ctx context.Context, r read.Reader, rows Rows) (_ Workl
 		q.holder = q.holder.with(job)
 	}
 	switch {
+	case !rows.Row.Granted() && q.dblock != nil && object.HasFinalizer(q.dblock) && q.holder.uid != "" && q.heldPastItsTurn():
+		// Its hold may be in a ledger that is out of reach.
+		return q.withLastPods(ctx, r)
 	case !rows.Known || q.missing || q.dblock == nil && q.holder.uid == "":
 	case q.open() && Lost(q.dblock, rows.Row) != nil:
 		var live *v1alpha1.DBLock
@@ -212,6 +215,9 @@ func (q request) withLastPods(ctx context.Context, r read.Reader) (_ request, er
 	}
 	return q, err
 }
+
+// lastPods are those that withLastPods has found.
+func (q request) lastPods() proof.Pods { return slices.Concat(q.stillRunning, q.namesakes) }
 
 // withRows goes by what its row knows better than the request does. kubectl
 // replace drops a request's stamp, and its holder's name may be that of a new Job by now.
@@ -255,7 +261,7 @@ func (q request) Facts(row *ledger.Row, asked ledger.Claim) Facts {
 }
 
 func (q request) ownFacts(row *ledger.Row) Facts {
-	f := Facts{Pods: q.holder.pods, Running: slices.Concat(q.stillRunning, q.namesakes), Unwatched: true, OneTurn: true}
+	f := Facts{Pods: q.holder.pods, Running: q.lastPods(), Unwatched: true, OneTurn: true}
 	if len(q.stillRunning) > 0 && q.dblock != nil && q.holder.gone() {
 		f.Note = fmt.Sprintf("%s has gone, and the lock is free once its pod %s has stopped", q.holder, q.stillRunning[0].Name)
 	} else if len(q.namesakes) > 0 {

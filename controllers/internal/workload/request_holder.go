@@ -176,10 +176,10 @@ func (h holder) made(ctx context.Context, r read.Reader, pod proof.Pod) (bool, e
 // condition Acquired has passed on this request's turn, if it was there before closed.
 func (h holder) namesakes(ctx context.Context, r read.Reader, closed time.Time) (proof.Pods, error) {
 	requests, err := r.DBLocks(ctx, h.namespace, read.ByHolder, read.HolderKey(h.Kind, h.Name))
-	if err != nil || slices.ContainsFunc(requests, func(other v1alpha1.DBLock) bool { return !other.Status.Phase.Final() }) {
-		// They wait for that other request.
+	if err != nil {
 		return nil, err
 	}
+	requested := slices.ContainsFunc(requests, func(other v1alpha1.DBLock) bool { return !other.Status.Phase.Final() })
 	var pods []corev1.Pod
 	if h.Kind == v1alpha1.HolderJob {
 		var job *batchv1.Job
@@ -200,6 +200,10 @@ func (h holder) namesakes(ctx context.Context, r read.Reader, closed time.Time) 
 	}
 	weighed, err := weigh(ctx, r, pods...)
 	return weighed.Where(func(p proof.Pod) bool {
+		if requested && p.Status.Phase == corev1.PodPending {
+			// It waits for that other request.
+			return false
+		}
 		return p.MayRun() && object.JobUIDOf(p.Pod) != h.uid && string(p.UID) != h.uid && !p.CreationTimestamp.After(closed.Add(time.Second))
 	}), err
 }

@@ -109,6 +109,9 @@ func (q request) show(v View) (effects effect.List) {
 			effects = append(effects, q.tell(v, v1alpha1.PhaseReleased, cause.EndedInAGap(q.stamp.Claim))...)
 		}
 		effects = append(effects, unfinalize(q.dblock))
+	} else if q.over() && len(q.lastPods()) > 0 && !object.HasFinalizer(q.dblock) && !object.Deleting(q.dblock) {
+		// kubectl replace has dropped it.
+		effects = append(effects, effect.Edit[object.Object]("finalize", q.dblock, object.AddFinalizer))
 	}
 	return effects
 }
@@ -172,7 +175,11 @@ func (q request) tellToStop(v View) effect.List {
 }
 
 // mustStay reports whether a request that wants no more of the lock still needs its finalizer.
+// Once it has ended, that is all that shows its hold to a ledger that lacks it.
 func (q request) mustStay(v View) bool {
+	if elsewhere := v.Outage != nil || q.stamp != nil && q.stamp.Address != v.Address; elsewhere && len(q.lastPods()) > 0 {
+		return true
+	}
 	if v.Outage != nil {
 		return !object.Deleting(q.dblock) || v.Outage.Inconclusive() || len(q.holder.pods.Unstopped()) > 0 || len(q.guests.running(nil)) > 0 ||
 			q.awaitsRecord() && v.canRecord(q.doomed)
