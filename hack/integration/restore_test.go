@@ -250,6 +250,30 @@ func TestARestoreThatBringsBackAWaitingRequestsHoldStopsNoLaterHolder(t *testing
 	}
 }
 
+func TestARestoreThatBringsBackARequestsEarlierTurnLeavesItItsToken(t *testing.T) {
+	e := setup(t)
+	request, job := requestOnOrders("work"), newJob("work", "")
+	request.Spec.Holder.Kind, job.Spec.BackoffLimit = v1alpha1.HolderJob, new(int32(3))
+	e.create(newLock(orders), request, job)
+	e.awaitStart("job/work")
+	ended := e.awaitPhase("work", v1alpha1.PhaseAcquired).Token
+	dump := filepath.Join(e.TempDir(), "dump")
+	e.tool("pg_dump", "--format=custom", "--file="+dump, e.db.URL())
+	e.patch(job, `{"spec": {"suspend": true}}`)
+	e.awaitQueue(orders, "")
+	e.patch(job, `{"spec": {"suspend": false}}`)
+	token := e.awaitPhase("work", v1alpha1.PhaseAcquired).Token
+
+	e.must(e.controller.Kill())
+	e.tool("pg_restore", "--clean", "-1", "--dbname="+e.db.URL(), dump)
+	e.must(e.controller.Start())
+	e.awaitSQL(e.db, "select exists (select from dblock.claims where token = $1)", token)
+	e.must(e.fence(token))
+	if e.fence(ended) == nil {
+		t.Error("the token of the turn that has ended passes the fence")
+	}
+}
+
 // loseLedger drops the ledger while the controller is down, and has job/next come for orders meanwhile.
 func (e *env) loseLedger() {
 	e.Helper()

@@ -45,7 +45,11 @@ func Lost(o object.Object, row *ledger.Row) *Hold {
 		return hold
 	case *v1alpha1.DBLock:
 		stamp := object.StampOf(o)
-		if stamp == nil || stamp.Claim.Ref != object.RefTo(ledger.KindRequest, o) || !object.HasTurn(o) || row.Granted() {
+		if stamp == nil || stamp.Claim.Ref != object.RefTo(ledger.KindRequest, o) || !object.HasTurn(o) {
+			return nil
+		}
+		// A restore can bring back the row of an earlier turn.
+		if row.Granted() && (row.State != ledger.StateHeld || row.Token >= o.Status.Token) {
 			return nil
 		}
 		stamp.Token, stamp.Slot = o.Status.Token, o.Status.Slot
