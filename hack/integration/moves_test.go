@@ -214,6 +214,22 @@ func TestAJobKeepsItsTurnBetweenPodsThroughAMove(t *testing.T) {
 	e.handOver(retry, 0)
 }
 
+func TestARetryThatComesJustBeforeAMoveTakesEffectKeepsItsTurn(t *testing.T) {
+	e := setup(t)
+	job := newJob("holder", orders)
+	job.Spec.BackoffLimit = new(int32(1))
+	e.create(newSecret("credentials", keys{"uri": e.tenantDatabase().URL()}), withSecret(newLock(orders), "credentials"), job)
+	run := e.awaitStart("job/holder")
+	e.repoint("credentials", e.tenantDatabase().URL())
+	e.awaitStatus(orders, "a move", func(s v1alpha1.DBLockStatus) bool { return s.Binding.Next != nil })
+	// The move is due before the Job's backoff is over, and can't be written.
+	e.freeze("dblocks", orders, "status")
+	e.exit(run, 1)
+	if retry := e.awaitRuns("job/holder", 2)[1]; retry.Token != run.Token {
+		t.Errorf("the retry has the token %d, and the first pod had %d", retry.Token, run.Token)
+	}
+}
+
 func TestAMoveWaitsForAHolderInANamespaceThatWasDropped(t *testing.T) {
 	a, b := setupTenants(t, "--global-namespaces=*")
 	run := shareGlobally(a, b, "")

@@ -33,22 +33,6 @@ func TestAPodQueuesOnceOursIsItsLastGate(t *testing.T) {
 	e.awaitRemark(orders, "still has the scheduling gate example.org/quota")
 }
 
-const frozenPolicy = `
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata: {name: %[1]s}
-spec:
-  matchConstraints:
-    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}}
-    resourceRules: [{apiGroups: [""], apiVersions: [v1], resources: [pods], resourceNames: [frozen], operations: [UPDATE]}]
-  validations: [{expression: "false", message: "this pod is frozen"}]
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {name: %[1]s}
-spec: {policyName: %[1]s, validationActions: [Deny]}
-`
-
 func TestAPodWhoseOpeningIsRefusedStepsAsideAndKeepsItsPlace(t *testing.T) {
 	e := setup(t)
 	e.create(newLock(orders), newJob("first", orders))
@@ -57,25 +41,12 @@ func TestAPodWhoseOpeningIsRefusedStepsAsideAndKeepsItsPlace(t *testing.T) {
 	e.awaitPodReason("frozen", v1alpha1.ReasonWaiting)
 	e.enqueue(newJob("next", orders))
 	e.enqueue(newJob("last", orders))
-	policy := fmt.Sprintf(frozenPolicy, e.namespace)
-	_, err := e.cluster.Kubectl(e.Context(), policy, "apply", "-f", "-")
-	e.must(err)
-	e.eventually(func() error {
-		if _, err := e.kubectl("label", "pod", "frozen", "--dry-run=server", "probe=1"); err == nil {
-			return fmt.Errorf("the policy is not in force yet")
-		}
-		return nil
-	})
+	thaw := e.freeze("pods", "frozen", "")
 
 	next := e.handOver(run, 0)
-	e.wantMention(e.awaitPodReason("frozen", v1alpha1.ReasonAdmissionRefused).Message, "this pod is frozen")
-	e.startPlugin("doctor").wantExit(1, "this pod is frozen")
-	_, err = e.cluster.Kubectl(e.Context(), policy, "delete", "-f", "-")
-	e.must(err)
-	e.eventually(func() error {
-		_, err := e.kubectl("label", "pod", "frozen", "--dry-run=server", "probe=1")
-		return err
-	})
+	e.wantMention(e.awaitPodReason("frozen", v1alpha1.ReasonAdmissionRefused).Message, "this object is frozen")
+	e.startPlugin("doctor").wantExit(1, "this object is frozen")
+	thaw()
 	e.awaitQueue(orders, "job/next", "pod/frozen", "job/last")
 	e.exit(next, 0)
 	e.awaitStart("pod/frozen")

@@ -44,7 +44,8 @@ type Ledgers struct {
 func (l Ledgers) Find(ref ledger.Ref) (places []Place) {
 	for _, found := range l.Databases.Find(ref) {
 		places = append(places, Place{Ref: ref, Member: found.Member, Standing: decide.Standing{
-			Database: terms.Database(found.Database.Secret), LedgerID: found.Member.LedgerID(), Retired: found.Retired, Row: found.Row,
+			Database: terms.Database(found.Database.Secret), Address: cause.Line(found.Address),
+			LedgerID: found.Member.LedgerID(), Retired: found.Retired, Row: found.Row,
 		}})
 	}
 	return places

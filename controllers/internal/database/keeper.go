@@ -101,6 +101,16 @@ func (k *keeper) Publish(ctx context.Context, wanted *pgx.ConnConfig, problem *c
 	return state.Problem == nil && !recovering
 }
 
+// addressOf returns an address at which a member was reached, or "".
+func (k *keeper) addressOf(m *member.Member) (found string) {
+	for address, reached := range k.reached {
+		if reached == m {
+			found = max(found, address)
+		}
+	}
+	return found
+}
+
 // hasLocks reports whether any lock is still bound to a retired member's database.
 func (k *keeper) hasLocks(ctx context.Context, retired *member.Member) bool {
 	for address, m := range k.reached {

@@ -240,6 +240,7 @@ func (r *Registry) SessionOn(ref Ref, ledgerID, address string) *member.Member {
 // Found is a claim's row in one ledger.
 type Found struct {
 	Database Ref
+	Address  string
 	Member   *member.Member
 	Row      *ledger.Row
 	// Retired: the Secret has since been pointed at another database.
@@ -252,21 +253,21 @@ func (r *Registry) Find(claim ledger.Ref) []Found {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var found []Found
-	look := func(ref Ref, member *member.Member, retired bool) {
+	look := func(k *keeper, member *member.Member, retired bool) {
 		if member == nil || member.Context().Err() != nil {
 			return
 		}
 		if row := member.Lookup(claim); row != nil {
-			found = append(found, Found{Database: ref, Member: member, Row: row, Retired: retired})
+			found = append(found, Found{Database: k.ref, Address: k.addressOf(member), Member: member, Row: row, Retired: retired})
 		}
 	}
 	for ref, k := range r.databases {
 		if ref.Own() || ref.Namespace == claim.Namespace {
 			if !slices.Contains(k.retired, k.state.Member) {
-				look(ref, k.state.Member, false)
+				look(k, k.state.Member, false)
 			}
 			for _, member := range k.retired {
-				look(ref, member, true)
+				look(k, member, true)
 			}
 		}
 	}
