@@ -260,9 +260,9 @@ func TestARestoreThatBringsBackARequestsEarlierTurnLeavesItItsToken(t *testing.T
 	dump := filepath.Join(e.TempDir(), "dump")
 	e.tool("pg_dump", "--format=custom", "--file="+dump, e.db.URL())
 	e.patch(job, `{"spec": {"suspend": true}}`)
-	e.awaitQueue(orders, "")
+	e.awaitSQL(e.db, "select not exists (select from dblock.claims where token = $1)", ended)
 	e.patch(job, `{"spec": {"suspend": false}}`)
-	token := e.awaitPhase("work", v1alpha1.PhaseAcquired).Token
+	token := e.awaitStatus("work", "a new token", func(s v1alpha1.DBLockStatus) bool { return s.Token > ended }).Token
 
 	e.must(e.controller.Kill())
 	e.tool("pg_restore", "--clean", "-1", "--dbname="+e.db.URL(), dump)
