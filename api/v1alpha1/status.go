@@ -29,12 +29,12 @@ type DBLockStatus struct {
 	// +optional
 	Token int64 `json:"token,omitempty"`
 
-	// previousToken is that of a request's last turn, if it went back to Waiting because its Job was suspended.
+	// previousToken is that of a request's last turn, once that has ended.
 	// +optional
 	PreviousToken int64 `json:"previousToken,omitempty"`
 
-	// claim is the controller's own record of a request's grant. It stands in for
-	// the annotation dblock.dev/claim, which kubectl replace drops.
+	// claim is the controller's own record of a request's grant, for as long as its hold
+	// may last. It stands in for the annotation dblock.dev/claim, which kubectl replace drops.
 	// +optional
 	Claim string `json:"claim,omitempty"`
 

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"errors"
+	"strings"
 	"testing"
 
 	"dblock.dev/dblock/api/v1alpha1"
@@ -101,6 +102,39 @@ func TestAnEndedRequestGetsItsFinalizerBackWhileItsPodRuns(t *testing.T) {
 	e.loseLedger()
 	e.awaitQueue(orders, "job/upgrade", "job/next")
 	e.handOver(last, 143)
+}
+
+func TestAnEndedRequestThatLosesItsFinalizerUnseenKeepsItsHoldThroughARestore(t *testing.T) {
+	e := setup(t)
+	e.create(newLock(orders))
+	last := e.endRequestUnderItsPod(e.db, v1alpha1.PhaseFailed)
+	e.must(e.controller.Kill())
+	// As kubectl replace does.
+	e.patch(upgradeRequest(), `{"metadata": {"finalizers": null, "annotations": null}}`)
+	e.exec(e.db, "drop schema dblock cascade")
+	e.create(newJob("next", orders))
+	e.must(e.controller.Start())
+	e.awaitQueue(orders, "job/upgrade", "job/next")
+	e.handOver(last, 143)
+	e.awaitStatus("upgrade", "no claim", func(s v1alpha1.DBLockStatus) bool { return s.Claim == "" })
+}
+
+func TestAnEndedRequestThatIsForceReleasedAfterAMoveStaysReleased(t *testing.T) {
+	e := setup(t)
+	old, moved := e.tenantDatabase(), e.tenantDatabase()
+	e.create(newSecret("credentials", keys{"uri": old.URL()}), withSecret(newLock(orders), "credentials"))
+	e.endRequestUnderItsPod(old, v1alpha1.PhaseReleased)
+	e.repointWhileDown(moved.URL())
+	e.awaitStatus(orders, "the new database", func(s v1alpha1.DBLockStatus) bool { return strings.HasSuffix(s.Database, moved.Name) })
+	e.awaitSQL(moved, "select coalesce(bool_or(dblock.force_release(token)), false) from dblock.claims")
+	e.awaitSQL(moved, "select not exists (select from dblock.claims)")
+
+	e.restartController()
+	e.create(newJob("next", orders))
+	e.mayOverlap(orders)
+	e.awaitStart("job/next")
+	e.delete(upgradeRequest())
+	e.awaitGone(upgradeRequest())
 }
 
 func TestANewRequestForAReplacedJobLeavesItsRunningPodTheOldHold(t *testing.T) {

@@ -216,64 +216,6 @@ func TestARestoreThatBringsBackAnIdleHoldStopsNoLaterHolder(t *testing.T) {
 	}
 }
 
-func TestARestoreThatBringsBackAWaitingRequestsHoldStopsNoLaterHolder(t *testing.T) {
-	t.Parallel()
-	for name, edit := range map[string]string{"AtWork": "claim", "JustGranted": "claim - 'letIn'"} {
-		t.Run(name, func(t *testing.T) {
-			e := setup(t)
-			request, job := requestOnOrders("work"), newJob("work", "")
-			request.Spec.Holder.Kind, job.Spec.BackoffLimit = v1alpha1.HolderJob, new(int32(3))
-			e.create(newLock(orders), request, job)
-			e.awaitStart("job/work")
-			e.awaitPhase("work", v1alpha1.PhaseAcquired)
-			e.awaitSQL(e.db, "select exists (select from dblock.claims where claim ? 'letIn')")
-			dump := filepath.Join(e.TempDir(), "dump")
-			e.tool("pg_dump", "--format=custom", "--file="+dump, e.db.URL())
-			e.enqueue(newJob("later", orders))
-			e.patch(job, `{"spec": {"suspend": true}}`)
-			later := e.awaitStart("job/later")
-			e.patch(job, `{"spec": {"suspend": false}}`)
-			e.awaitQueue(orders, "job/later", "job/work")
-			// This pod stands for one that waits in its init container.
-			e.awaitRuns("job/work", 2)
-
-			e.must(e.controller.Kill())
-			e.tool("pg_restore", "--clean", "-1", "--dbname="+e.db.URL(), dump)
-			e.exec(e.db, "update dblock.claims set claim = "+edit)
-			e.must(e.controller.Start())
-			e.awaitHolding(later, v1alpha1.ReasonReasserted)
-			e.awaitNotReady("work", v1alpha1.ReasonConflict)
-			e.awaitQueue(orders, "job/later")
-			e.create(newJob("next", orders))
-			e.handOver(later, 0)
-		})
-	}
-}
-
-func TestARestoreThatBringsBackARequestsEarlierTurnLeavesItItsToken(t *testing.T) {
-	e := setup(t)
-	request, job := requestOnOrders("work"), newJob("work", "")
-	request.Spec.Holder.Kind, job.Spec.BackoffLimit = v1alpha1.HolderJob, new(int32(3))
-	e.create(newLock(orders), request, job)
-	e.awaitStart("job/work")
-	ended := e.awaitPhase("work", v1alpha1.PhaseAcquired).Token
-	dump := filepath.Join(e.TempDir(), "dump")
-	e.tool("pg_dump", "--format=custom", "--file="+dump, e.db.URL())
-	e.patch(job, `{"spec": {"suspend": true}}`)
-	e.awaitSQL(e.db, "select not exists (select from dblock.claims where token = $1)", ended)
-	e.patch(job, `{"spec": {"suspend": false}}`)
-	token := e.awaitStatus("work", "a new token", func(s v1alpha1.DBLockStatus) bool { return s.Token > ended }).Token
-
-	e.must(e.controller.Kill())
-	e.tool("pg_restore", "--clean", "-1", "--dbname="+e.db.URL(), dump)
-	e.must(e.controller.Start())
-	e.awaitSQL(e.db, "select exists (select from dblock.claims where token = $1)", token)
-	e.must(e.fence(token))
-	if e.fence(ended) == nil {
-		t.Error("the token of the turn that has ended passes the fence")
-	}
-}
-
 // loseLedger drops the ledger while the controller is down, and has job/next come for orders meanwhile.
 func (e *env) loseLedger() {
 	e.Helper()

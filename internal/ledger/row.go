@@ -82,6 +82,11 @@ func (r *Row) Granted() bool { return r != nil && r.State != StateWaiting }
 // Blocks reports whether the claim has its mutexes.
 func (r *Row) Blocks() bool { return r != nil && (r.State == StateHeld || r.State == StateRevoked) }
 
+// Overridden reports a hold that has ended whatever runs under it.
+func (r *Row) Overridden() bool {
+	return r.Granted() && (r.Mark == MarkForceReleased || r.Mark == MarkTakenOver || r.Mark == MarkAlreadyEnded)
+}
+
 // Queued reports whether the claim waits, and is not aside.
 func (r *Row) Queued() bool { return r != nil && r.State == StateWaiting && !r.Aside }
 

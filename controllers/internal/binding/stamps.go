@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"context"
 
-	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/read"
 	"dblock.dev/dblock/controllers/internal/terms"
-	"dblock.dev/dblock/controllers/internal/workload"
 	"dblock.dev/dblock/internal/ledger"
 )
 
@@ -55,21 +53,7 @@ func (b *Binder) stamps(ctx context.Context, namespace string, by read.Index, va
 		add(read.PodAtWork(&pods[i]))
 	}
 	for i := range requests {
-		stamp, err := b.requestAtWork(ctx, &requests[i])
-		requestsErr = cmp.Or(requestsErr, err)
-		add(stamp)
+		add(read.RequestAtWork(&requests[i]))
 	}
 	return stamps, cmp.Or(podsErr, requestsErr)
-}
-
-// requestAtWork looks at the pods of a request that has ended, since it keeps its finalizer for as long as its ledger is out of reach.
-func (b *Binder) requestAtWork(ctx context.Context, request *v1alpha1.DBLock) (*object.Stamp, error) {
-	stamp := read.RequestAtWork(request)
-	if stamp == nil || object.HasTurn(request) {
-		return stamp, nil
-	}
-	if hold, err := workload.LostWhileStopping(ctx, b.Cluster, request, nil); hold == nil {
-		return nil, err
-	}
-	return stamp, nil
 }

@@ -7,6 +7,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/decide"
 	. "dblock.dev/dblock/controllers/internal/sample"
+	"dblock.dev/dblock/controllers/internal/terms"
 	"dblock.dev/dblock/internal/ledger"
 )
 
@@ -38,6 +39,9 @@ func TestDecisionsOnAJobWithAMySQLLock(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(onMySQL, test.edits...)
+			if row := s.standing.Row; row != nil {
+				row.Claim.Mutexes = terms.Mutexes(s.lock, "")
+			}
 			if got := s.pass(t, s.runner()); got != test.want || s.grip != test.grip {
 				t.Errorf("\n got %s, and grip %d\nwant %s, and grip %d", got, s.grip, test.want, test.grip)
 			}

@@ -89,8 +89,11 @@ func (c claim) refused() *cause.Cause {
 	return c.Refusal
 }
 
-// moved reports that the claim's lock may be granting on another database than its hold's.
+// moved reports that the claim's lock may be granting on other keys or another database than its hold's.
 func (c claim) moved() bool {
+	if c.Rekeyed {
+		return true
+	}
 	holdsOnBound := func(s Standing) bool {
 		return s.Row.Granted() && s.Row.State == ledger.StateHeld && s.LedgerID == c.Bound.ID && s.Address == c.Bound.Address
 	}
@@ -112,7 +115,7 @@ func (c claim) overridden() *cause.Cause {
 	switch {
 	case !c.row.Granted():
 		return nil
-	case c.row.Mark == ledger.MarkForceReleased || c.row.Mark == ledger.MarkTakenOver || c.row.Mark == ledger.MarkAlreadyEnded:
+	case c.row.Overridden():
 		return cause.Marked(c.row)
 	case c.Unstoppable && c.holdLeft() < 0:
 		return c.overdue()

@@ -38,6 +38,8 @@ type Snapshot struct {
 	Unbound *cause.Cause
 	// Bound is the ledger in its lock's binding. It is for a claim that has a grant, and nil if there is no binding.
 	Bound *terms.Ledger
+	// Rekeyed: that binding has other keys than the grant, which a restore of the database may have brought back.
+	Rekeyed bool
 	// StillBound: whatever its lock's spec says, the binding is on the claim's ledger, and can't leave before the claim's hold ends.
 	StillBound bool
 	// Refusal is why it could not be let in at its last turn, or nil. It may try again after RetryIn.

@@ -16,6 +16,16 @@ func HasTurn(request *v1alpha1.DBLock) bool {
 	return request.RunLease() > 0 && !releasing
 }
 
+// HoldsPastItsTurn reports whether a request has ended, and has yet to see the last pods of its Job or Pod stop.
+func HoldsPastItsTurn(request *v1alpha1.DBLock) bool {
+	return request.Status.Phase.Final() && request.Status.Claim != ""
+}
+
+// SawEnd reports whether a request that is waiting again has seen the hold with a token end.
+func SawEnd(request *v1alpha1.DBLock, token int64) bool {
+	return waits(request.Status.Phase) && request.Status.Claim == "" && token <= request.Status.PreviousToken
+}
+
 // NeverAcquired reports whether a request still waits for its first turn.
 func NeverAcquired(request *v1alpha1.DBLock) bool {
 	return waits(request.Status.Phase) && request.Status.PreviousToken == 0
@@ -23,7 +33,7 @@ func NeverAcquired(request *v1alpha1.DBLock) bool {
 
 // Predates reports whether a version of a request is from before it was told of a grant.
 func Predates(request *v1alpha1.DBLock, token int64) bool {
-	return waits(request.Status.Phase) && request.Status.PreviousToken != token
+	return waits(request.Status.Phase) && request.Status.PreviousToken < token
 }
 
 func waits(phase v1alpha1.Phase) bool { return phase == "" || phase == v1alpha1.PhaseWaiting }

@@ -64,18 +64,10 @@ func PodAtWork(pod *corev1.Pod) *object.Stamp {
 
 // RequestAtWork returns the stamp of a request whose holder may be running, or nil.
 func RequestAtWork(request *v1alpha1.DBLock) *object.Stamp {
-	stamp := object.StampOf(request)
-	switch {
-	case stamp == nil:
-		return nil
-	case object.HasTurn(request):
-		return stamp
-	case request.Status.Phase.Final() && stamp.Workload != "" && object.HasFinalizer(request):
-		// Its hold lasts until the pods of its Job or Pod have stopped.
-		return stamp
-	default:
+	if !object.HasTurn(request) && !object.HoldsPastItsTurn(request) {
 		return nil
 	}
+	return object.StampOf(request)
 }
 
 func heldKeys(stamp *object.Stamp) []string {

@@ -137,7 +137,7 @@ var DBLockIndexes = map[Index]func(*v1alpha1.DBLock) []string{
 		return terms.MySQLSecrets(l)
 	},
 	ByDatabase: func(l *v1alpha1.DBLock) []string {
-		if s := object.StampOf(l); s != nil && (object.HasFinalizer(l) || object.HasTurn(l)) {
+		if s := object.StampOf(l); s != nil && (object.HasFinalizer(l) || RequestAtWork(l) != nil) {
 			return []string{DatabaseKey(s.Database)}
 		} else if l.Spec.LockRef != nil || l.Status.Phase.Final() {
 			return nil

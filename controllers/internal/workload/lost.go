@@ -44,48 +44,42 @@ func Lost(o object.Object, row *ledger.Row) *Hold {
 		}
 		return hold
 	case *v1alpha1.DBLock:
-		stamp := object.StampOf(o)
-		if stamp == nil || stamp.Claim.Ref != object.RefTo(ledger.KindRequest, o) || !object.HasTurn(o) {
+		if !object.HasTurn(o) {
 			return nil
 		}
-		// A restore can bring back the row of an earlier turn.
-		if row.Granted() && (row.State != ledger.StateHeld || row.Token >= o.Status.Token) {
-			return nil
-		}
-		stamp.Token, stamp.Slot = o.Status.Token, o.Status.Slot
-		return &Hold{Stamp: *stamp}
+		return lostByRequest(o, o.Status.Token, row)
 	default:
 		return nil
 	}
 }
 
-// LostWhileStopping is [Lost] for a request whose turn is over, while its Job's or Pod's
-// processes may still run. Its status has no token any more, so the ledger makes a new one.
-func LostWhileStopping(ctx context.Context, r read.Reader, o object.Object, row *ledger.Row) (*Hold, error) {
+func lostByRequest(request *v1alpha1.DBLock, token int64, row *ledger.Row) *Hold {
+	stamp := object.StampOf(request)
+	// A restore can bring back the row of an earlier turn.
+	if stamp == nil || stamp.Claim.Ref != object.RefTo(ledger.KindRequest, request) || row.Granted() && row.Token >= token {
+		return nil
+	}
+	stamp.Token, stamp.Slot = token, request.Status.Slot
+	return &Hold{Stamp: *stamp}
+}
+
+// LostWhileStopping is [Lost] for a request whose turn is over, while its Job's or Pod's processes may still run.
+func LostWhileStopping(ctx context.Context, r read.Reader, o object.Object, row *ledger.Row) (_ *Hold, err error) {
 	dblock, ok := o.(*v1alpha1.DBLock)
-	if !ok || !dblock.IsRequest() || !object.HasFinalizer(dblock) || row.Granted() {
+	if !ok || !dblock.IsRequest() || !object.HoldsPastItsTurn(dblock) {
 		return nil, nil
 	}
-	q := request{dblock: dblock, stamp: object.StampOf(dblock)}
-	if q.stamp == nil || q.stamp.Workload == "" || q.stamp.Claim.Ref != object.RefTo(ledger.KindRequest, o) || !q.heldPastItsTurn() {
+	hold := lostByRequest(dblock, dblock.Status.PreviousToken, row)
+	if hold == nil || hold.Stamp.Workload == "" {
 		return nil, nil
 	}
-	var err error
-	if q.holder, err = (holder{Holder: *dblock.Spec.Holder, namespace: dblock.Namespace, uid: q.stamp.Workload, selector: q.stamp.Selector}).observe(ctx, r); err != nil {
+	q := request{dblock: dblock}
+	q.holder = holder{Holder: *dblock.Spec.Holder, namespace: dblock.Namespace, uid: hold.Stamp.Workload, selector: hold.Stamp.Selector}
+	if q.holder, err = q.holder.observe(ctx, r); err != nil {
 		return nil, err
 	}
 	if q, err = q.withLastPods(ctx, r); err != nil || !q.lastPods().Any(proof.Pod.MayRun) {
 		return nil, err
 	}
-	q.stamp.Slot = dblock.Status.Slot
-	return &Hold{Stamp: *q.stamp}, nil
-}
-
-// heldPastItsTurn reports whether a request's turn has ended in a way that leaves its hold to its last pods.
-func (q request) heldPastItsTurn() bool {
-	// A force release or a takeover has ended the hold, whatever runs.
-	stopped := []string{v1alpha1.ReasonSessionLost, v1alpha1.ReasonMaxHoldExceeded, v1alpha1.ReasonConflict, v1alpha1.ReasonReplaced}
-	status := q.dblock.Status
-	return status.Phase == v1alpha1.PhaseReleased && status.Claim != "" ||
-		status.Phase == v1alpha1.PhaseFailed && slices.Contains(stopped, q.condition().Reason)
+	return hold, nil
 }

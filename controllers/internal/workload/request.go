@@ -55,7 +55,7 @@ func observeRequest(ctx context.Context, r read.Reader, ref ledger.Ref, listed b
 	if q.stamp != nil {
 		q.holder.uid, q.holder.selector = q.stamp.Workload, q.stamp.Selector
 	}
-	if !dblock.Status.Phase.Final() || object.HasFinalizer(dblock) {
+	if !dblock.Status.Phase.Final() || object.HasFinalizer(dblock) || q.holdsPastItsTurn() {
 		q.holder, err = q.holder.observe(ctx, r)
 	}
 	return q, err
@@ -68,6 +68,13 @@ func (q request) acquired() bool {
 // over reports whether the request has nothing more to be told.
 func (q request) over() bool {
 	return q.dblock == nil || q.dblock.Status.Phase.Final() || object.Deleting(q.dblock) && !object.HasTurn(q.dblock)
+}
+
+func (q request) holdsPastItsTurn() bool { return q.dblock != nil && object.HoldsPastItsTurn(q.dblock) }
+
+// sawEnd reports a hold that only a restore of the database has brought back.
+func (q request) sawEnd(row *ledger.Row) bool {
+	return q.dblock != nil && row.Granted() && object.SawEnd(q.dblock, row.Token)
 }
 
 func (q request) once() bool { return q.stamp != nil && q.stamp.Claim.Once != nil }
@@ -142,7 +149,7 @@ func (q request) annotations() map[string]string {
 
 func (q request) Ask() Ask {
 	ask := q.guests.whereabouts()
-	if q.stamp != nil && object.HasFinalizer(q.dblock) {
+	if q.stamp != nil && (object.HasFinalizer(q.dblock) || q.holdsPastItsTurn()) {
 		ask.Owes = q.stamp
 	}
 	if q.stamp != nil && q.acquired() {
@@ -192,10 +199,10 @@ func (q request) Confirm(ctx context.Context, r read.Reader, rows Rows) (_ Workl
 		q.holder = q.holder.with(job)
 	}
 	switch {
-	case !rows.Row.Granted() && q.dblock != nil && object.HasFinalizer(q.dblock) && q.holder.uid != "" && q.heldPastItsTurn():
+	case !rows.Row.Granted() && q.holder.uid != "" && q.holdsPastItsTurn():
 		// Its hold may be in a ledger that is out of reach.
 		return q.withLastPods(ctx, r)
-	case !rows.Known || q.missing || q.dblock == nil && q.holder.uid == "":
+	case !rows.Known || q.missing || q.sawEnd(rows.Row) || q.dblock == nil && q.holder.uid == "":
 	case q.open() && Lost(q.dblock, rows.Row) != nil:
 		var live *v1alpha1.DBLock
 		if live, err = read.Get[v1alpha1.DBLock](ctx, r, read.Live, q.ref.Namespace, q.ref.Name, q.ref.UID); live != nil {
@@ -275,6 +282,10 @@ func (q request) ownFacts(row *ledger.Row) Facts {
 		// It may have gone before the mark that its row has now.
 		f.Outcome = ledger.OutcomeReleased
 	case q.dblock == nil:
+	case q.holdsPastItsTurn() && row.Overridden():
+		// Its status must lose the claim before the ledger loses the row, or a restart would put the hold back.
+		last := q.condition()
+		f.Ending = &Ending{Phase: q.dblock.Status.Phase, Cause: &cause.Cause{Reason: last.Reason, Message: last.Message}}
 	case q.over():
 		f.Succeeded, f.Outcome = q.succeeded(), q.outcome(row)
 		f.Owes = !q.doomed && q.awaitsRecord()
@@ -287,7 +298,7 @@ func (q request) ownFacts(row *ledger.Row) Facts {
 	default:
 		f.Gate, f.Wants, f.Since = q.dblock, true, q.condition().LastTransitionTime.Time
 		// A grant is of no use if the id was edited before the request could be told of it.
-		f.Enters = !row.Granted() || row.Claim.ID == "" || row.Claim.ID == terms.ID(q.annotations())
+		f.Enters = !row.Granted() || !q.sawEnd(row) && (row.Claim.ID == "" || row.Claim.ID == terms.ID(q.annotations()))
 		if !q.holder.external() && q.holder.uid == "" {
 			f.Unready = cause.New(v1alpha1.ReasonWaitingForWorkload, "%s does not exist yet: the request queues once it does", q.holder)
 		}

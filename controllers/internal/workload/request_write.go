@@ -103,6 +103,9 @@ func (q request) show(v View) (effects effect.List) {
 		}
 		effects, done = append(effects, q.tell(v, v1alpha1.PhaseWaiting, wait)...), wait.Is(v1alpha1.ReasonDraining)
 	}
+	if q.holdsPastItsTurn() && len(q.lastPods()) == 0 && !v.Row.Granted() {
+		effects = append(effects, effect.Status(effect.Edit("close", q.dblock, func(dblock *v1alpha1.DBLock) { dblock.Status.Claim = "" })))
+	}
 	if done && object.HasFinalizer(q.dblock) && !q.mustStay(v) {
 		if q.acquired() && v.inGap(q.stamp) {
 			// It will be gone by the time that the ledger counts this gap.
@@ -175,9 +178,9 @@ func (q request) tellToStop(v View) effect.List {
 }
 
 // mustStay reports whether a request that wants no more of the lock still needs its finalizer.
-// Once it has ended, that is all that shows its hold to a ledger that lacks it.
 func (q request) mustStay(v View) bool {
-	if elsewhere := v.Outage != nil || q.stamp != nil && q.stamp.Address != v.Address; elsewhere && len(q.lastPods()) > 0 {
+	if len(q.lastPods()) > 0 {
+		// The request is all that shows their hold to a ledger that lacks it.
 		return true
 	}
 	if v.Outage != nil {
@@ -233,8 +236,12 @@ func (q request) status(v View, phase v1alpha1.Phase, c cause.Cause) v1alpha1.DB
 	if phase == v1alpha1.PhaseReleased && q.acquired() {
 		status.Outcome = string(q.holder.outcome())
 	}
-	if phase == v1alpha1.PhaseWaiting && q.acquired() {
+	if phase != v1alpha1.PhaseAcquired && q.acquired() {
 		status.PreviousToken = q.dblock.Status.Token
+	}
+	released := phase == v1alpha1.PhaseWaiting && v.Outage == nil && !v.Row.Granted()
+	if released || phase.Final() && (q.holder.external() || v.Row.Overridden()) {
+		status.Claim = ""
 	}
 	if !phase.Final() {
 		// One that has ended keeps it, for its hold to be put back with while its pods stop.

@@ -143,6 +143,10 @@ func (w *Worker) absorb(c *Call, r reply, err error) {
 	case r.Row == nil && r.Verdict == ledger.Released:
 		w.rows.Remove(c.Ref)
 	case r.Row != nil && r.Row.Claim.Ref == c.Ref:
+		if old := w.rows.Lookup(c.Ref); c.Op == OpReassert && old.Granted() && old.Seq != r.Row.Seq {
+			// The row is new, and may have other keys. serve takes those.
+			c.spare = w.session.Forget(c.Ref, old.Claim.Wants())
+		}
 		if w.rows.Store(*r.Row); r.Yields {
 			w.rows.NoteYield(c.Ref)
 		}

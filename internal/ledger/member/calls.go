@@ -42,7 +42,7 @@ func (m *Member) Resume(ctx context.Context, ref ledger.Ref, pods []ledger.Pod, 
 
 // Reassert records a hold that is running although the ledger lacks it, or
 // lacks some of its pods. slot is the one that it has been told, or nil.
-// If the history has the hold's end, the row is an ended one, with [ledger.MarkAlreadyEnded].
+// A row with an earlier token is replaced. If the history has the hold's end, the row is an ended one, with [ledger.MarkAlreadyEnded].
 func (m *Member) Reassert(ctx context.Context, claim ledger.Claim, token int64, slot *int32, pods []ledger.Pod) error {
 	_, err := m.change(ctx, claim.Ref, batch.Request{Op: batch.OpReassert, Claim: &claim, Token: token, Slot: slot, Pods: pods})
 	return err

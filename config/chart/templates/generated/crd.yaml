@@ -521,8 +521,8 @@ spec:
                 type: object
               claim:
                 description: |-
-                  claim is the controller's own record of a request's grant. It stands in for
-                  the annotation dblock.dev/claim, which kubectl replace drops.
+                  claim is the controller's own record of a request's grant, for as long as its hold
+                  may last. It stands in for the annotation dblock.dev/claim, which kubectl replace drops.
                 type: string
               conditions:
                 description: |-
@@ -822,8 +822,8 @@ spec:
                 - Failed
                 type: string
               previousToken:
-                description: previousToken is that of a request's last turn, if it
-                  went back to Waiting because its Job was suspended.
+                description: previousToken is that of a request's last turn, once
+                  that has ended.
                 format: int64
                 maximum: 9223372036854775000
                 minimum: -9223372036854775000

@@ -303,9 +303,17 @@ begin
     -- future, or another claim's, must not spoil the ledger.
     if its_token not between 1 and (extract(epoch from clock_timestamp() + interval '1 day') * 1000000)::bigint
         or exists (select from dblock.claims where token = its_token and seq <> c.seq) then
-        its_token := dblock.new_token();
+        its_token := coalesce(c.token, dblock.new_token());
     end if;
     update dblock.ledger set last_token = greatest(last_token, its_token);
+    if c.token < its_token then
+        -- A restore has brought back an earlier grant, which may have had other terms.
+        perform dblock.unfence(c.token);
+        perform dblock.drop_wants(c.seq);
+        delete from dblock.claims where seq = c.seq;
+        perform dblock.announce(c.claim);
+        c := dblock.enqueue(me, asked);
+    end if;
 
     if c.state = 'waiting' and dblock.token_ended(c.seq, its_token) then
         perform dblock.drop_wants(c.seq);
@@ -319,12 +327,7 @@ begin
         perform dblock.hold(c.seq, its_token, its_pods);
         perform dblock.announce(asked);
     else
-        if c.state = 'held' and its_token > c.token then
-            perform dblock.unfence(c.token);
-            insert into dblock.fences (token) values (its_token) on conflict do nothing;
-            c.token := its_token;
-        end if;
-        update dblock.claims set pods = its_pods, token = c.token where seq = c.seq;
+        update dblock.claims set pods = its_pods where seq = c.seq;
     end if;
     update dblock.claims set reasserted_at = clock_timestamp(), gaps = greatest(gaps, 1) where seq = c.seq and state <> 'ended';
     return dblock.reply('Granted', c.seq);

@@ -1,0 +1,1 @@
+-- Only routines have changed: dblock.reassert_hold replaces the row of an earlier grant.
