@@ -119,6 +119,25 @@ func TestAnEndedRequestThatLosesItsFinalizerUnseenKeepsItsHoldThroughARestore(t 
 	e.awaitStatus("upgrade", "no claim", func(s v1alpha1.DBLockStatus) bool { return s.Claim == "" })
 }
 
+func TestARequestOfAnEarlierReleaseThatIsStoppedAtOnceKeepsItsHoldThroughARestore(t *testing.T) {
+	e := setup(t)
+	request := upgradeRequest()
+	e.create(newLock(orders), request, newJob("upgrade", "", lingering))
+	last := e.awaitStart("job/upgrade")
+	e.awaitPhase("upgrade", v1alpha1.PhaseAcquired)
+	e.must(e.controller.Kill())
+	e.must(e.get("upgrade", request))
+	request.Status.Claim = ""
+	e.must(e.client.Status().Update(e.Context(), request))
+	e.must(e.controller.Start())
+	e.awaitPhase("upgrade", v1alpha1.PhaseFailed)
+	e.awaitTerminating(last)
+
+	e.loseLedger()
+	e.awaitQueue(orders, "job/upgrade", "job/next")
+	e.handOver(last, 143)
+}
+
 func TestAnEndedRequestThatIsForceReleasedAfterAMoveStaysReleased(t *testing.T) {
 	e := setup(t)
 	old, moved := e.tenantDatabase(), e.tenantDatabase()

@@ -54,6 +54,7 @@ func TestDecisionsOnARequest(t *testing.T) {
 	running := pod("a", sample.Running)
 	forced := marked(ledger.MarkForceReleased)
 	unstamped := func(s *scene) { s.request.Annotations, s.request.Finalizers = nil, nil }
+	copied := func(s *scene) { s.request.Annotations, s.request.Status.Claim = nil, `{"object": "original"}` }
 	fragile := func(s *scene) { restamp(s.request, stopOnSessionLoss) }
 	gapUnderStop := func(s *scene) { s.standing.Row.Gaps, s.standing.Row.Claim.StopOnSessionLoss = 1, true }
 	once := func(s *scene) { restamp(s.request, func(c *ledger.Claim) { c.Once = &ledger.Once{} }) }
@@ -119,8 +120,9 @@ func TestDecisionsOnARequest(t *testing.T) {
 		"suspended, pod runs":     {[]edit{forJob, running, held, acquired, suspended}, "Acquired/Acquired"},
 		"run-once Job succeeded":  {[]edit{forJob, held, acquired, once, complete}, "Released/Succeeded"},
 
-		"told of its success": {[]edit{held, inPhase(v1alpha1.PhaseReleased, v1alpha1.ReasonSucceeded)}, "RELEASE(succeeded)"},
-		"told of its failure": {[]edit{held, inPhase(v1alpha1.PhaseFailed, v1alpha1.ReasonLeaseExpired)}, "RELEASE()"},
+		"a copy that has failed": {[]edit{forJob, uncached, inPhase(v1alpha1.PhaseFailed, v1alpha1.ReasonNotGranted), copied}, "unfinalize:r"},
+		"told of its success":    {[]edit{held, inPhase(v1alpha1.PhaseReleased, v1alpha1.ReasonSucceeded)}, "RELEASE(succeeded)"},
+		"told of its failure":    {[]edit{held, inPhase(v1alpha1.PhaseFailed, v1alpha1.ReasonLeaseExpired)}, "RELEASE()"},
 		"told, and a pod runs that the cache lacks": {
 			[]edit{forJob, uncached, held, inPhase(v1alpha1.PhaseReleased, v1alpha1.ReasonReleased)}, ""},
 	}.run(t, aRequest)

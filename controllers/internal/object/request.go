@@ -17,11 +17,12 @@ func HasTurn(request *v1alpha1.DBLock) bool {
 }
 
 // HoldsPastItsTurn reports whether a request has ended, and has yet to see the last pods of its Job or Pod stop.
+// The controller then empties status.claim. A copy of a request has no stamp, and holds nothing.
 func HoldsPastItsTurn(request *v1alpha1.DBLock) bool {
-	return request.Status.Phase.Final() && request.Status.Claim != ""
+	return request.Status.Phase.Final() && request.Status.Claim != "" && StampOf(request) != nil
 }
 
-// SawEnd reports whether a request that is waiting again has seen the hold with a token end.
+// SawEnd reports whether a request that is waiting again has seen the hold with a token end, and so has no status.claim.
 func SawEnd(request *v1alpha1.DBLock, token int64) bool {
 	return waits(request.Status.Phase) && request.Status.Claim == "" && token <= request.Status.PreviousToken
 }

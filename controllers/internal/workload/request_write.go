@@ -104,6 +104,7 @@ func (q request) show(v View) (effects effect.List) {
 		effects, done = append(effects, q.tell(v, v1alpha1.PhaseWaiting, wait)...), wait.Is(v1alpha1.ReasonDraining)
 	}
 	if q.holdsPastItsTurn() && len(q.lastPods()) == 0 && !v.Row.Granted() {
+		// Nothing runs, so there is no hold to put back any more.
 		effects = append(effects, effect.Status(effect.Edit("close", q.dblock, func(dblock *v1alpha1.DBLock) { dblock.Status.Claim = "" })))
 	}
 	if done && object.HasFinalizer(q.dblock) && !q.mustStay(v) {
@@ -180,7 +181,7 @@ func (q request) tellToStop(v View) effect.List {
 // mustStay reports whether a request that wants no more of the lock still needs its finalizer.
 func (q request) mustStay(v View) bool {
 	if len(q.lastPods()) > 0 {
-		// The request is all that shows their hold to a ledger that lacks it.
+		// The request is all that shows its last pods' hold to a ledger that lacks it.
 		return true
 	}
 	if v.Outage != nil {
@@ -239,19 +240,13 @@ func (q request) status(v View, phase v1alpha1.Phase, c cause.Cause) v1alpha1.DB
 	if phase != v1alpha1.PhaseAcquired && q.acquired() {
 		status.PreviousToken = q.dblock.Status.Token
 	}
-	released := phase == v1alpha1.PhaseWaiting && v.Outage == nil && !v.Row.Granted()
-	if released || phase.Final() && (q.holder.external() || v.Row.Overridden()) {
-		status.Claim = ""
-	}
+	status.Claim = q.claim(v, phase)
 	if !phase.Final() {
-		// One that has ended keeps it, for its hold to be put back with while its pods stop.
+		// One that has ended keeps its slot, for its hold to be put back with while its pods stop.
 		status.Slot = nil
 	}
 	acquired := phase == v1alpha1.PhaseAcquired
 	if acquired {
-		if status.Claim == "" || q.dblock.Status.Token != v.Row.Token {
-			status.Claim = q.own(v.Stamp).JSON()
-		}
 		status.Slot = v.Row.Slot
 		status.Holder, status.HolderUID, status.Token, status.Note = v.Row.Claim.Holder, q.holder.uid, v.Row.Token, v.Note
 		if v.Note != "" {
@@ -268,4 +263,21 @@ func (q request) status(v View, phase v1alpha1.Phase, c cause.Cause) v1alpha1.DB
 	object.SetCondition(&status, v1alpha1.ConditionAcquired, object.Truth(mayStart), &c, v.Now)
 	object.SetReady(&status, mayStart, &c, v.Now)
 	return status
+}
+
+// claim returns status.claim for a phase. It is empty once the request's hold is known to have ended.
+func (q request) claim(v View, phase v1alpha1.Phase) string {
+	was, stamp := q.dblock.Status, object.StampOf(q.dblock)
+	switch {
+	case phase == v1alpha1.PhaseAcquired && (was.Claim == "" || was.Token != v.Row.Token):
+		return q.own(v.Stamp).JSON()
+	case phase == v1alpha1.PhaseWaiting && v.Outage == nil && !v.Row.Granted(),
+		phase.Final() && (q.holder.external() || v.Row.Overridden()):
+		return ""
+	case was.Claim == "" && q.acquired() && stamp != nil:
+		// An earlier release granted it, and stored only the annotation.
+		return stamp.JSON()
+	default:
+		return was.Claim
+	}
 }

@@ -290,7 +290,7 @@ begin
                 and its_token between extract(epoch from t.queued_at) * 1000000 and t.token));
 end $$;
 
--- Puts back a hold that the cluster shows and the ledger lacks. It asks nobody:
+-- Puts back a hold that the cluster shows and the ledger lacks, or has an earlier token for. It asks nobody:
 -- the work is running, and the row keeps others out until it stops. If the hold has
 -- ended, it is the cluster that has lost commits, and the row only has the work stopped.
 create or replace function dblock.reassert_hold(me int, asked jsonb, its_token bigint, its_pods jsonb) returns jsonb
