@@ -118,3 +118,14 @@ func TestARunKeepsItsTurnBetweenStepsWhenItsLockIsMadeAgainElsewhere(t *testing.
 	e.must(f.at("v1").Delete(e.Context(), "deploy", metav1.DeleteOptions{}))
 	e.awaitStart("job/next")
 }
+
+func TestALockThatIsMadeAgainAsItWasWaitsForNoHolder(t *testing.T) {
+	e := setup(t)
+	pool := func() *v1alpha1.DBLock { return lockOn(orders, v1alpha1.Mutex{Name: orders, Limit: 2}) }
+	e.mayOverlap(orders)
+	e.create(pool(), newJob("first", orders))
+	e.awaitStart("job/first")
+	e.delete(pool())
+	e.create(pool(), newJob("second", orders))
+	e.awaitStart("job/second")
+}

@@ -91,7 +91,8 @@ func (c claim) refused() *cause.Cause {
 
 // moved reports that the claim's lock may be granting on other keys or another database than its hold's.
 func (c claim) moved() bool {
-	if c.Rekeyed {
+	if c.Rekeyed && c.row.Gaps > 0 {
+		// A restore, which is a gap, may have brought its row back from before an edit.
 		return true
 	}
 	holdsOnBound := func(s Standing) bool {

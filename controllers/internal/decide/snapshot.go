@@ -38,7 +38,7 @@ type Snapshot struct {
 	Unbound *cause.Cause
 	// Bound is the ledger in its lock's binding. It is for a claim that has a grant, and nil if there is no binding.
 	Bound *terms.Ledger
-	// Rekeyed: that binding has other keys than the grant. A restore of the database can bring back such a grant.
+	// Rekeyed: that binding has other keys than the grant.
 	Rekeyed bool
 	// StillBound: whatever its lock's spec says, the binding is on the claim's ledger, and can't leave before the claim's hold ends.
 	StillBound bool
