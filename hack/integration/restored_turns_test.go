@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"path/filepath"
 	"testing"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -10,7 +9,6 @@ import (
 )
 
 // suspendAfterADump has job/work hold orders, behind the gate or by a request, and suspends it once the database is dumped.
-// restore puts that dump back while the controller is down.
 func (e *env) suspendAfterADump(gated bool) (job *batchv1.Job, token int64, restore func()) {
 	e.Helper()
 	e.create(newLock(orders))
@@ -24,13 +22,19 @@ func (e *env) suspendAfterADump(gated bool) (job *batchv1.Job, token int64, rest
 	e.awaitStart("job/work")
 	token = e.awaitQueue(orders, "job/work").Token
 	e.awaitSQL(e.db, `select exists (select from dblock.claims where claim ? 'letIn' or pods @> '[{"letIn": true}]')`)
-	dump := filepath.Join(e.TempDir(), "dump")
-	e.tool("pg_dump", "--format=custom", "--file="+dump, e.db.URL())
+	restore = e.dumpForARestart()
 	e.patch(job, `{"spec": {"suspend": true}}`)
 	e.awaitSQL(e.db, "select not exists (select from dblock.claims where token = $1)", token)
-	return job, token, func() {
+	return job, token, restore
+}
+
+// dumpForARestart returns what restores the database while the controller is down.
+func (e *env) dumpForARestart() func() {
+	e.Helper()
+	restore := e.dumpDatabase()
+	return func() {
 		e.must(e.controller.Kill())
-		e.tool("pg_restore", "--clean", "-1", "--dbname="+e.db.URL(), dump)
+		restore()
 		e.must(e.controller.Start())
 	}
 }
@@ -95,6 +99,59 @@ func TestAWaitingJobDoesNotStartOnATurnThatARestoreBringsBack(t *testing.T) {
 			e.awaitSQL(e.db, "select exists (select from dblock.claims where claim ->> 'holder' = 'job/work' and state = 'waiting' and not aside)")
 			e.exit(later, 0)
 			e.awaitStatus(orders, "a new turn", func(s v1alpha1.DBLockStatus) bool { return s.Holder == "job/work" && s.Token > max(ended, later.Token) })
+		})
+	}
+}
+
+func TestAResumedJobDoesNotStartOnAPausedLockAfterARestore(t *testing.T) {
+	e := setup(t)
+	job, _, restore := e.suspendAfterADump(true)
+	e.startPlugin("pause", orders, "--reason", "restore").wantExit(0)
+	e.patch(job, resume)
+	const parked = "select exists (select from dblock.claims where paused)"
+	e.awaitSQL(e.db, parked)
+
+	restore()
+	e.awaitSQL(e.db, parked)
+	e.startPlugin("resume", orders).wantExit(0)
+	e.awaitRuns("job/work", 2)
+}
+
+func TestARunDoesNotGoOnWithTermsThatARestoreBringsBack(t *testing.T) {
+	t.Parallel()
+	pool := v1alpha1.Mutex{Name: orders, Limit: 2}
+	for name, test := range map[string]struct {
+		before       v1alpha1.Mutex
+		edit, reason string
+	}{
+		"Keys":  {v1alpha1.Mutex{Name: orders}, `{"name": "renamed"}`, v1alpha1.ReasonWaiting},
+		"Mode":  {v1alpha1.Mutex{Name: orders, Mode: v1alpha1.ModeShared}, `{"name": "orders"}`, v1alpha1.ReasonWaiting},
+		"Limit": {pool, `{"name": "orders", "limit": 1}`, v1alpha1.ReasonWaiting},
+		"Slot":  {pool, `{"name": "orders", "limit": 2}`, v1alpha1.ReasonConflict},
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := setup(t)
+			e.create(lockOn(orders, test.before), lockOn("other", test.before))
+			owner := e.createOwner(workflow, "deploy")
+			e.step(owner, "first")
+			first := e.awaitStart("pod/first")
+			e.exit(first, 0)
+			e.awaitHoldersNote(orders, "between steps")
+			restore := e.dumpForARestart()
+			e.forceRelease(first.Token)
+			e.awaitLedger(e.db)
+			e.patch(newLock(orders), `{"spec": {"mutexes": [`+test.edit+`]}}`)
+			if name == "Keys" {
+				e.patch(newLock("other"), rename)
+			}
+			e.create(newJob("later", "other"))
+			later := e.awaitStart("job/later")
+
+			restore()
+			e.awaitHolding(later, v1alpha1.ReasonReasserted)
+			e.step(owner, "second")
+			e.awaitPodReason("second", test.reason)
+			e.wantNoStart("pod/second")
 		})
 	}
 }

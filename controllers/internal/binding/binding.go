@@ -136,6 +136,11 @@ func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database
 		// It is the same database, by another address or another Secret.
 		bound.Database, bound.Secret = here.Address, string(here.Database)
 	}
+	if !c.leaving() && abandoned(bound, here) {
+		if err := c.session.ComeBack(ctx, lock.Namespace, lock.Name); err != nil {
+			return Step{}, err
+		}
+	}
 	if !c.leaving() && !c.rekeyed() {
 		if !terms.EverRefused(bound.Next) {
 			bound.Next = nil

@@ -10,9 +10,15 @@ import (
 	"dblock.dev/dblock/internal/ledger"
 )
 
-// calledOff reports whether a binding's move is unfinished, and its Secret no longer leads there.
+// abandoned reports whether a binding's move is unfinished, and its lock is no longer going there.
+func abandoned(bound *v1alpha1.Binding, here terms.Ledger) bool {
+	next := bound.Next
+	return next != nil && !terms.EverRefused(next) && !terms.LedgerOf(bound).Is(next) && !here.Is(next)
+}
+
+// calledOff is abandoned for a move that came of an edit of the Secret.
 func calledOff(bound *v1alpha1.Binding, here terms.Ledger) bool {
-	return terms.Undecided(bound) && !here.Is(bound.Next)
+	return terms.Undecided(bound) && abandoned(bound, here)
 }
 
 // awaitPeersOfCalledOffMove says why a move that was called off can't be forgotten yet, or returns nil. Another

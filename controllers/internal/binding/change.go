@@ -71,8 +71,12 @@ func (c change) takeEffect(ctx context.Context, due bool) (Step, error) {
 	case err != nil:
 		return Step{}, err
 	case due && (step.Wait == nil || Overridden(c.lock, c.bound)):
+		if c.leaving() {
+			// It may have left the new ledger before.
+			err = c.session.ComeBack(ctx, c.lock.Namespace, c.lock.Name)
+		}
 		c.bound.Next = nil
-		return c.settle(), nil
+		return c.settle(), err
 	case step.Wait == nil:
 		step.Wait = cause.New(v1alpha1.ReasonLockChanged, "its new keys or database take effect in a few seconds")
 	}

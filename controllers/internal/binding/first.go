@@ -64,10 +64,10 @@ func bindingOn(on terms.Ledger, lock *v1alpha1.DBLock) *v1alpha1.Binding {
 	return &v1alpha1.Binding{Ledger: on.ID, Database: on.Address, Secret: string(on.Database), Mutexes: terms.BoundMutexes(lock)}
 }
 
-// inherit copies another lock's binding. A change is announced anew, but one that was called off has still to be waited for.
+// inherit copies another lock's binding. A change is announced anew, but one that was abandoned has still to be undone.
 func inherit(bound *v1alpha1.Binding, here terms.Ledger) *v1alpha1.Binding {
 	bound = bound.DeepCopy()
-	if !calledOff(bound, here) {
+	if !abandoned(bound, here) {
 		bound.Next = nil
 	}
 	return bound

@@ -89,9 +89,9 @@ func (c claim) refused() *cause.Cause {
 	return c.Refusal
 }
 
-// moved reports that the claim's lock may be granting on other keys or another database than its hold's.
+// moved reports that the claim's lock may be granting on other terms or another database than its hold's.
 func (c claim) moved() bool {
-	if c.Rekeyed && c.row.Gaps > 0 {
+	if c.Outdated && c.row.Gaps > 0 {
 		// A restore, which is a gap, may have brought its row back from before an edit.
 		return true
 	}

@@ -38,8 +38,8 @@ type Snapshot struct {
 	Unbound *cause.Cause
 	// Bound is the ledger in its lock's binding. It is for a claim that has a grant, and nil if there is no binding.
 	Bound *terms.Ledger
-	// Rekeyed: that binding has other keys than the grant.
-	Rekeyed bool
+	// Outdated: its lock has had other keys, or stricter terms, since the grant.
+	Outdated bool
 	// StillBound: whatever its lock's spec says, the binding is on the claim's ledger, and can't leave before the claim's hold ends.
 	StillBound bool
 	// Refusal is why it could not be let in at its last turn, or nil. It may try again after RetryIn.

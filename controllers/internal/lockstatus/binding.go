@@ -52,16 +52,14 @@ func installedTwice(b *v1alpha1.Binding) string {
 }
 
 // closedByMove says that a lock or one of its keys is closed, or returns nil. It opens what this cluster has closed of them, since
-// that move was called off, or was a split. A key that another lock took to another database stays closed: this one's Secret may just lag.
+// that move was called off, or was a split. What went to another database stays closed: this lock's Secret may lag, or have been restored.
 func (r *Reconciler) closedByMove(ctx context.Context, s snapshot, session *member.Member, moves []ledger.Move) (*cause.Cause, error) {
 	// A lock with any other trouble may be on its way too.
 	if len(moves) == 0 || s.binding == nil || s.ready != nil {
 		return nil, nil
 	}
 	lock := s.lock
-	opens := func(move ledger.Move) bool {
-		return move.Cluster == r.ClusterUID && (move.Destination == "" || move.Lock == lock.Namespace+"/"+lock.Name)
-	}
+	opens := func(move ledger.Move) bool { return move.Cluster == r.ClusterUID && move.Destination == "" }
 	if slices.ContainsFunc(moves, opens) {
 		// A lock that is on its way back to these keys may have a holder elsewhere. It opens them once it is here.
 		incoming, err := binding.Incoming(ctx, r.Cluster, r.Tenancy, lock, terms.AnyID, terms.LedgerOf(s.binding))

@@ -118,6 +118,17 @@ func Rekeyed(lock *v1alpha1.DBLock, b *v1alpha1.Binding) bool {
 	return !slices.Equal(BoundMutexes(lock), b.Mutexes) && !SameKeys(Mutexes(lock, AnyID), Mutexes(AsBound(lock, b), AnyID))
 }
 
+// Outdated reports whether a grant is on other keys than its lock's binding, or admits more holders than the lock does now.
+func Outdated(grant ledger.Claim, lock *v1alpha1.DBLock) bool {
+	now := Mutexes(lock, grant.ID)
+	lax := func(held ledger.Mutex) bool {
+		return held.Shared && slices.ContainsFunc(now, func(m ledger.Mutex) bool {
+			return m.Key == held.Key && (!m.Shared || m.Limit > 0 && (held.Limit == 0 || m.Limit < held.Limit))
+		})
+	}
+	return slices.ContainsFunc(grant.Mutexes, lax) || !SameKeys(grant.Mutexes, Mutexes(AsBound(lock, lock.Status.Binding), grant.ID))
+}
+
 // Bound reports whether a lock may grant on a ledger.
 func Bound(lock *v1alpha1.DBLock, on Ledger) bool {
 	b := lock.Status.Binding

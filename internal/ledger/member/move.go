@@ -10,13 +10,18 @@ import (
 
 // MoveOut stops other clusters from granting on the keys that a lock has dropped, and through their copies of it that
 // still have oldKeys. With a destination, the lock has gone to that database, and their copies stop whatever their keys.
-// So do its own cluster's other locks on oldKeys.
+// So do its own cluster's locks on oldKeys, and the lock itself.
 func (m *Member) MoveOut(ctx context.Context, namespace, lock string, oldKeys, newKeys []pglock.Key, destination string) error {
 	return m.worker.Query(ctx, nil, "select dblock.move_out($1, $2, $3, $4, $5)", m.session.Member(), namespace+"/"+lock, texts(oldKeys), texts(newKeys), destination)
 }
 
+// ComeBack says that a lock has returned from another database, or is not going there after all.
+func (m *Member) ComeBack(ctx context.Context, namespace, lock string) error {
+	return m.worker.Query(ctx, nil, "select dblock.come_back($1, $2)", m.session.Member(), namespace+"/"+lock)
+}
+
 // MoveBack opens a lock and its keys, as far as this cluster has closed them, or any has. Without allClusters,
-// a key that another lock took to another database stays closed.
+// what went to another database stays closed until [Member.ComeBack].
 func (m *Member) MoveBack(ctx context.Context, namespace, lock string, keys []pglock.Key, allClusters bool) error {
 	return m.worker.Query(ctx, nil, "select dblock.move_back($1, $2, $3, $4)", m.session.Member(), namespace+"/"+lock, texts(keys), allClusters)
 }

@@ -216,7 +216,7 @@ begin
             min(h.cap) filter (where other.member <> c.member or other.lock <> c.lock or other.token > c.token), w.cap));
 end $$;
 
--- Marks a hold under which nothing runs, if a later one that it conflicts with has been put
+-- Marks a hold under which nothing runs, if a later one that it conflicts with, or that has its slot, has been put
 -- back. That shows that it had ended, and that a restore has only brought its row back.
 create or replace function dblock.give_way(claim_seq bigint) returns void
 language plpgsql as $$
@@ -227,8 +227,9 @@ begin
     if found and exists (
         select from dblock.claims later
         where later.reasserted_at is not null and later.token > c.token and later.mark is null
-            and exists (select from dblock.wants w join dblock.wants h on h.key = w.key and h.seq = later.seq where w.seq = c.seq)) then
-        update dblock.claims set mark = 'Conflict' where seq = c.seq and dblock.in_conflict(c, false);
+            and exists (select from dblock.wants w join dblock.wants h on h.key = w.key and h.seq = later.seq
+                where w.seq = c.seq and (w.cap is not null and later.slot = c.slot or dblock.in_conflict(c, false)))) then
+        update dblock.claims set mark = 'Conflict' where seq = c.seq;
     end if;
 end $$;
 

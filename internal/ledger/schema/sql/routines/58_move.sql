@@ -34,21 +34,29 @@ begin
     end if;
 end $$;
 
--- Opens what the member's own cluster has closed, or what any has. A key that another
--- of its locks took to another database stays closed, since that lock grants there.
+-- Says that a lock has come back from another database, or has called that move off. Only the change of its binding
+-- can tell: a cluster that is restored to before the move has the lock here too, while others may hold it there.
+create or replace function dblock.come_back(me int, its_lock text) returns void
+language plpgsql as $$
+begin
+    perform dblock.enter(me);
+    update dblock.moves set destination = '' where lock = its_lock and cluster = (select cluster from dblock.members where id = me);
+end $$;
+
+-- Opens what the member's own cluster has closed, unless that went to another database. all_clusters opens everything.
 create or replace function dblock.move_back(me int, its_lock text, keys text[], all_clusters boolean) returns void
 language plpgsql as $$
 begin
     perform dblock.enter(me);
     delete from dblock.moves
     where key = any (dblock.move_keys(its_lock, keys))
-        and (all_clusters or cluster = (select cluster from dblock.members where id = me) and (lock = its_lock or destination = ''));
+        and (all_clusters or cluster = (select cluster from dblock.members where id = me) and destination = '');
     if found then
         perform dblock.tell_of_move(its_lock, keys);
     end if;
     -- Keys that it left on the way stay closed, and now lead here.
     update dblock.moves set destination = '', new_keys = keys
-    where lock = its_lock and cluster = (select cluster from dblock.members where id = me);
+    where lock = its_lock and cluster = (select cluster from dblock.members where id = me) and (all_clusters or destination = '');
 end $$;
 
 create or replace function dblock.tell_of_move(its_lock text, keys text[]) returns void
@@ -58,7 +66,7 @@ begin
         (select jsonb_agg(jsonb_build_object('key', k)) from unnest(keys) k)), '{}', false);
 end $$;
 
--- Another cluster has closed the claim's lock or one of its keys, or another lock has taken a key to another database.
+-- Another cluster has closed the claim's lock or one of its keys, or its own cluster has taken one to another database.
 create or replace function dblock.moved(claim_seq bigint, asked jsonb) returns boolean
 language plpgsql stable as $$
 begin
@@ -67,7 +75,7 @@ begin
     end if;
     return exists (
         select from dblock.claims c join dblock.members own on own.id = c.member, dblock.moves m
-        where c.seq = claim_seq and (m.cluster <> own.cluster or m.destination <> '' and m.lock <> c.lock) and (
+        where c.seq = claim_seq and (m.cluster <> own.cluster or m.destination <> '') and (
             m.key = any (dblock.move_keys(c.lock, array(select jsonb_array_elements_text(asked -> 'lockKeys'))))
             -- An id, or a request with its own mutexes, can ask for a key that no lock names. A cluster that has left that key too does not lag.
             or m.key in (select jsonb_array_elements_text(jsonb_path_query_array(asked, '$.mutexes[*].key')))

@@ -1,1 +1,0 @@
--- Only routines have changed: dblock.reassert_hold replaces the row of an earlier grant.

@@ -1,0 +1,1 @@
+-- Only routines have changed, for restores of the database and of a cluster.
