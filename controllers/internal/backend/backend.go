@@ -61,7 +61,7 @@ func (l Ledgers) Look(ref ledger.Ref, db terms.Database) Place {
 	if member := state.Member; member != nil {
 		place.Row, place.Now, place.LedgerID = member.Lookup(ref), member.Now(), member.LedgerID()
 		place.Limits = cause.Limits{Budget: member.Budget(), MaxClaims: l.MaxClaims}
-		place.SQLWaiters = member.SQLWaiters(place.Row)
+		place.SQLWaiters, place.RecoveredAt = member.SQLWaiters(place.Row), member.Health().RecoveredAt
 	}
 	if state.Failing {
 		place.Failure, place.Problem = place.Problem, nil

@@ -9,6 +9,7 @@
 //
 // If another cluster has left the old binding already, the change must lead to where that one went.
 // A move that is called off waits for the clusters that may have made it.
+// A ledger that the lock has left opens again only when its binding comes back to it, or abandons the move.
 // Last, the lock closes the keys that it has left, so that the locks of clusters that lag wait to follow.
 package binding
 
@@ -137,6 +138,7 @@ func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database
 		bound.Database, bound.Secret = here.Address, string(here.Database)
 	}
 	if !c.leaving() && abandoned(bound, here) {
+		// The move may have closed this ledger already.
 		if err := c.session.ComeBack(ctx, lock.Namespace, lock.Name); err != nil {
 			return Step{}, err
 		}

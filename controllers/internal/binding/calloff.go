@@ -16,7 +16,7 @@ func abandoned(bound *v1alpha1.Binding, here terms.Ledger) bool {
 	return next != nil && !terms.EverRefused(next) && !terms.LedgerOf(bound).Is(next) && !here.Is(next)
 }
 
-// calledOff is abandoned for a move that came of an edit of the Secret.
+// calledOff reports an abandoned move that came of an edit of the Secret, which other clusters may have made too.
 func calledOff(bound *v1alpha1.Binding, here terms.Ledger) bool {
 	return terms.Undecided(bound) && abandoned(bound, here)
 }

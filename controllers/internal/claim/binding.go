@@ -36,7 +36,7 @@ func (r *Runner) observeBinding(ctx context.Context, o *observation, lock *v1alp
 	case lock != nil && lock.Status.Binding != nil:
 		bound := terms.LedgerOf(lock.Status.Binding)
 		if row := o.place.Row; row.Granted() && row.Claim.Lock == lock.Name {
-			o.snapshot.Bound, o.snapshot.Outdated = &bound, terms.Outdated(row.Claim, lock)
+			o.snapshot.Bound = &bound
 		}
 		// A lock can move away from an idle hold only while the ledger is out of reach. The session's age shows that it was not.
 		o.snapshot.StillBound = bound == on && o.place.Member.Age() >= timing.Rebind

@@ -168,8 +168,8 @@ func (c claim) hold(stop *cause.Cause) ruling {
 		}
 	}
 	idle := !c.Open && len(c.Running) == 0
-	if idle && c.Vanished && c.row.Gaps > 0 && c.row.Mark == "" && !c.Lasts && !c.Pending {
-		// Only a restore has a row list a pod that is long gone. That turn may have ended, so the claim queues again.
+	if idle && c.fromADump() && c.row.Mark == "" && !c.Lasts && !c.Pending {
+		// That turn may have ended long ago, so a Job queues again.
 		return c.release(nil)
 	}
 	r := ruling{stop: stop, wait: c.refused(), note: c.note(), again: c.holdLeft()}

@@ -38,7 +38,7 @@ type Snapshot struct {
 	Unbound *cause.Cause
 	// Bound is the ledger in its lock's binding. It is for a claim that has a grant, and nil if there is no binding.
 	Bound *terms.Ledger
-	// Outdated: its lock has had other keys, or stricter terms, since the grant.
+	// Outdated: its lock now has other keys than its grant, or stricter terms.
 	Outdated bool
 	// StillBound: whatever its lock's spec says, the binding is on the claim's ledger, and can't leave before the claim's hold ends.
 	StillBound bool
@@ -84,6 +84,8 @@ type Standing struct {
 	SQLWaiters []ledger.SQLWaiter
 	// Now is the time on the database's clock, which is that of Row.
 	Now time.Time
+	// RecoveredAt is when the ledger may last have lost commits, as in a restart or a restore.
+	RecoveredAt time.Time
 }
 
 // Home returns the database that a claim is on. That is the one that its running

@@ -120,6 +120,9 @@ func Rekeyed(lock *v1alpha1.DBLock, b *v1alpha1.Binding) bool {
 
 // Outdated reports whether a grant is on other keys than its lock's binding, or admits more holders than the lock does now.
 func Outdated(grant ledger.Claim, lock *v1alpha1.DBLock) bool {
+	if lock.Status.Binding == nil {
+		return false
+	}
 	now := Mutexes(lock, grant.ID)
 	lax := func(held ledger.Mutex) bool {
 		return held.Shared && slices.ContainsFunc(now, func(m ledger.Mutex) bool {

@@ -138,7 +138,7 @@ func (m *Member) start(ctx context.Context, version int, options Options) error 
 		return err
 	}
 	m.ledgerID, m.instance, m.budget, m.bequeathed = welcome.Ledger, welcome.Instance, welcome.Budget, welcome.Bequeathed
-	m.health.Store(&Health{Room: m.budget, Members: welcome.Members, Recovering: welcome.Recovering})
+	m.health.Store(&Health{Room: m.budget, Members: welcome.Members, Recovering: welcome.Recovering, RecoveredAt: welcome.RecoveredAt})
 	m.rows = mirror.New(mirror.Options{
 		MaxClaims: options.MaxClaims, ShareBudget: options.ShareBudget, Wake: options.Wake, Marked: options.Marked,
 	}, m.budget, welcome.Rows)

@@ -25,6 +25,8 @@ var errRowsChanged = errors.New("the ledger's rows were changed from outside, as
 type Health struct {
 	// Recovering: grants wait for members to settle after a promotion or restore.
 	Recovering bool
+	// RecoveredAt is when the latest such wait began. A row from before it may be a backup's.
+	RecoveredAt time.Time `json:"recovered_at"`
 	// Room is what is left of the lock budget, counted up to 16.
 	Room int
 	// Present lists the members that are connected.

@@ -34,6 +34,7 @@ type Welcome struct {
 	// Budget is how many mutexes the ledger may hold at once, and Members how many members it lists.
 	Budget, Members int
 	Recovering      bool
+	RecoveredAt     time.Time `json:"recovered_at"`
 	// Bequeathed is the term of the leader that last left in good order, or zero.
 	Bequeathed int64
 	// Rows are the member's.

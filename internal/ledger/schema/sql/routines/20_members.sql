@@ -168,6 +168,7 @@ begin
     return jsonb_build_object('ledger', (select id from dblock.ledger), 'session', mine,
         'instance', now_history || '/' || extract(epoch from pg_postmaster_start_time()),
         'recovering', dblock.recovering(), 'members', (select count(*) from dblock.members),
+        'recovered_at', (select recovered_at from dblock.ledger),
         'budget', dblock.budget(), 'now', clock_timestamp(), 'carried', carried, 'bequeathed', bequeathed);
 end $$;
 

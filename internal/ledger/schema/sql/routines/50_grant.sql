@@ -228,7 +228,7 @@ begin
         select from dblock.claims later
         where later.reasserted_at is not null and later.token > c.token and later.mark is null
             and exists (select from dblock.wants w join dblock.wants h on h.key = w.key and h.seq = later.seq
-                where w.seq = c.seq and (w.cap is not null and later.slot = c.slot or dblock.in_conflict(c, false)))) then
+                where w.seq = c.seq and (w.cap is not null and h.cap is not null and later.slot = c.slot or dblock.in_conflict(c, false)))) then
         update dblock.claims set mark = 'Conflict' where seq = c.seq;
     end if;
 end $$;

@@ -34,7 +34,7 @@ begin
     end if;
 end $$;
 
--- Says that a lock has come back from another database, or has called that move off. Only the change of its binding
+-- Says that a lock has come back from another database, or has abandoned that move. Only the change of its binding
 -- can tell: a cluster that is restored to before the move has the lock here too, while others may hold it there.
 create or replace function dblock.come_back(me int, its_lock text) returns void
 language plpgsql as $$
@@ -43,7 +43,8 @@ begin
     update dblock.moves set destination = '' where lock = its_lock and cluster = (select cluster from dblock.members where id = me);
 end $$;
 
--- Opens what the member's own cluster has closed, unless that went to another database. all_clusters opens everything.
+-- Opens a lock and its keys where the member's own cluster has closed them, unless they went to another
+-- database. With all_clusters it opens them whoever closed them, and wherever they went.
 create or replace function dblock.move_back(me int, its_lock text, keys text[], all_clusters boolean) returns void
 language plpgsql as $$
 begin

@@ -104,6 +104,7 @@ begin
             select jsonb_build_object('seqs', coalesce(sum(seq), 0), 'granted', count(*) filter (where state <> 'waiting'))
             from dblock.claims where member = me) end,
         'recovering', dblock.recovering(),
+        'recovered_at', (select recovered_at from dblock.ledger),
         'room', (select least(16, dblock.budget() - held) from dblock.ledger),
         'marked', (select jsonb_agg(c) from dblock.claims c where member = me and mark is not null),
         'heads', case when sweep then dblock.misblamed(me) || array(
