@@ -138,7 +138,7 @@ func (e *episode) cloneCluster(name string) bool {
 				return
 			}
 			e.fault(home.Name+" restarts, and its clone takes over", name, usurped+recovery)
-			e.history.Election.Cloned = append(e.history.Election.Cloned, from(time.Now(), usurped+recovery))
+			e.history.Cloned = append(e.history.Cloned, from(time.Now(), usurped+recovery))
 			home.exemptNewHolders()
 			home.process.shutDown()
 			e.After(e.Between(2*time.Second, usurped), home.Name+" restarts", home.start)

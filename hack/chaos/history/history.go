@@ -35,6 +35,9 @@ type History struct {
 	Pauses map[string][]Span `json:",omitempty"`
 	// Losses are the times that the database lost commits.
 	Losses []Loss
+	// Cloned are the times in which a copy of a cluster had its session. It can't demote the original's
+	// leader, and it forgets the endings of the runs that it lacks.
+	Cloned []Span `json:",omitempty"`
 
 	// Patience is the longest that a free lock may leave a waiter waiting, with no
 	// fault in effect. The default is two minutes.
@@ -180,8 +183,6 @@ type SQLHold struct {
 // Election is the record of one election's candidates.
 type Election struct {
 	Terms []Term
-	// Cloned are the times in which a copy of a cluster had its session, so that nothing could demote its leader.
-	Cloned []Span `json:",omitempty"`
 	// FinalLeaders is how many candidates had the label once faults had stopped.
 	FinalLeaders int
 }

@@ -115,7 +115,8 @@ func (c *checker) checkEndings() {
 	for _, claim := range c.Claims {
 		if !claim.Ended.IsZero() {
 			late := slices.ContainsFunc(claim.Runs, func(run Run) bool { return run.Asked.After(claim.Ended) })
-			c.judge(Endings, !late || c.exempt(Endings, c.lost(claim.life())), "%s ended at %s, and a later pod of it ran", claim, clock(claim.Ended))
+			cloned := slices.ContainsFunc(c.Cloned, Span{claim.Ended, claim.life().To}.overlaps)
+			c.judge(Endings, !late || c.exempt(Endings, cloned || c.lost(claim.life())), "%s ended at %s, and a later pod of it ran", claim, clock(claim.Ended))
 		}
 	}
 }

@@ -67,7 +67,7 @@ func (c *checker) checkElection() {
 		for _, earlier := range c.Election.Terms {
 			if earlier.Pod != term.Pod && earlier.Seen.Before(term.Seen) && term.Seen.Before(earlier.Until) {
 				// A leader's hold is not put back, so after a loss the next may come before it has heard.
-				cloned := slices.ContainsFunc(c.Election.Cloned, func(s Span) bool { return s.has(term.Seen) })
+				cloned := slices.ContainsFunc(c.Cloned, func(s Span) bool { return s.has(term.Seen) })
 				c.judge(Leadership, c.exempt(Leadership, cloned || c.lost(Span{term.Seen, term.Seen})), "%s and %s both led at %s", earlier.Pod, term.Pod, clock(term.Seen))
 			}
 			before := earlier.Seen.Before(term.Created) || earlier.Pod == term.Pod && earlier.Seen.Before(term.Seen)
