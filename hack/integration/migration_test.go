@@ -14,7 +14,8 @@ import (
 )
 
 // The tests of internal/ledger/member migrate each released ledger. These show what users see of a migration.
-const lowerVersion = "update dblock.ledger set version = version - 1"
+// Version 11 is followed by a migration that alters a table, and so waits for a dump.
+const lowerVersion = "update dblock.ledger set version = 11"
 
 func TestAMigrationThatWaitsForADumpDisturbsNoHolder(t *testing.T) {
 	t.Parallel()
