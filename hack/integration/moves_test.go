@@ -2,7 +2,6 @@ package integration
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -475,28 +474,4 @@ func TestASecretThatIsPointedBackLeavesNoHoldBehind(t *testing.T) {
 	e.exit(run, 0)
 	e.awaitLedger(home)
 	e.awaitLedger(away)
-}
-
-func TestAClusterThatIsRestoredToBeforeItsMoveLeavesTheOldLedgerClosed(t *testing.T) {
-	east, west := setupTwo(t)
-	old, moved := east.tenantDatabase(), east.tenantDatabase()
-	east.create(newSecret("credentials", keys{"uri": old.URL()}), withSecret(newLock(orders), "credentials"))
-	east.awaitBound(orders)
-	rewind, err := east.cluster.Snapshot(t.Context(), east.namespace)
-	east.must(err)
-	east.repoint("credentials", moved.URL())
-	east.awaitStatus(orders, "the new ledger", func(s v1alpha1.DBLockStatus) bool { return strings.HasSuffix(s.Binding.Database, moved.Name) })
-	west.create(newSecret("credentials", keys{"uri": moved.URL()}), withSecret(newLock(orders), "credentials"), newJob("first", orders))
-	run := west.awaitStart("job/first")
-
-	east.must(east.controller.Stop())
-	east.must(rewind())
-	east.repoint("credentials", old.URL())
-	east.must(east.controller.Start())
-	east.create(newJob("next", orders))
-	east.wantChangeToWaitFor(orders, "cluster east has moved DBLock", "next")
-	east.repoint("credentials", moved.URL())
-	east.awaitQueue(orders, west.seenFromAfar("job/first"), "job/next")
-	west.exit(run, 0)
-	east.awaitStart("job/next")
 }

@@ -6,6 +6,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 
 	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/hack/testenv/pgtest"
 )
 
 // suspendAfterADump has job/work hold orders, behind the gate or by a request, and suspends it once the database is dumped.
@@ -154,4 +155,34 @@ func TestARunDoesNotGoOnWithTermsThatARestoreBringsBack(t *testing.T) {
 			e.wantNoStart("pod/second")
 		})
 	}
+}
+
+func TestAJobThatASnapshotBringsBackTakesNoLaterHoldersSlot(t *testing.T) {
+	east, west := newEnvs(t)
+	server := pgtest.ForTest(t, pgtest.Options{})
+	db := server.Database(t)
+	for _, e := range []*env{east, west} {
+		e.db = db
+		e.mayOverlap(orders)
+		e.startController(e.controllerOptions())
+		e.create(lockOn(orders, v1alpha1.Mutex{Name: orders, Limit: 2}))
+	}
+	job := newJob("work", orders)
+	east.create(job)
+	first := east.awaitStart("job/work")
+	east.awaitLetIn()
+	goBack, err := server.Snapshot()
+	east.must(err)
+	east.patch(job, `{"spec": {"suspend": true}}`)
+	east.awaitGone(newPod(first.Pod, ""))
+	east.awaitLedger(db)
+	west.create(newJob("later", orders))
+	west.awaitSlot(west.awaitStart("job/later"), "0")
+
+	west.must(west.controller.Kill())
+	east.must(goBack())
+	east.patch(job, resume)
+	east.awaitPodReason(east.awaitPods("work", 1)[0].Name, v1alpha1.ReasonRecovering)
+	west.must(west.controller.Start())
+	east.awaitSlot(east.awaitRuns("job/work", 2)[1], "1")
 }

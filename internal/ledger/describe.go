@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"strings"
 	"time"
 
 	"dblock.dev/dblock/pglock"
@@ -46,6 +47,9 @@ type Move struct {
 	// Destination is that database's address, or empty.
 	Destination string `json:"destination"`
 }
+
+// Rekeys reports that what is closed is the lock with the keys that it had, as dblock.lock_version names it.
+func (m Move) Rekeys() bool { return strings.HasPrefix(m.Key, m.Lock+" ") }
 
 // Peer is a member of another cluster.
 type Peer struct {

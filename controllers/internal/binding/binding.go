@@ -9,8 +9,8 @@
 //
 // If another cluster has left the old binding already, the change must lead to where that one went.
 // A move that is called off waits for the clusters that may have made it.
-// A ledger that the lock has left opens again only when its binding comes back to it, or abandons the move.
 // Last, the lock closes the keys that it has left, so that the locks of clusters that lag wait to follow.
+// What it has left is closed to the lock itself too, until a change of its binding comes back or is abandoned.
 package binding
 
 import (
@@ -137,9 +137,8 @@ func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database
 		// It is the same database, by another address or another Secret.
 		bound.Database, bound.Secret = here.Address, string(here.Database)
 	}
-	if !c.leaving() && abandoned(bound, here) {
-		// The move may have closed this ledger already.
-		if err := c.session.ComeBack(ctx, lock.Namespace, lock.Name); err != nil {
+	if !c.leaving() && (abandoned(bound, here) || !c.rekeyed() && b.unsettled(lock)) {
+		if err := c.comeBack(ctx, abandoned(bound, here)); err != nil {
 			return Step{}, err
 		}
 	}
@@ -159,6 +158,15 @@ func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database
 		return Step{Binding: bound, Foreign: true}, nil
 	}
 	return c.takeEffect(ctx, here.Is(bound.Next) && now.Sub(bound.Next.Since.Time) >= timing.Rebind)
+}
+
+// unsettled reports a lock that had a change under way, or has never had a binding.
+func (b *Binder) unsettled(lock *v1alpha1.DBLock) bool {
+	bound := lock.Status.Binding
+	if last, known := b.last.Get(nameOf(lock)); known && bound == nil {
+		bound = last.(*v1alpha1.Binding)
+	}
+	return bound == nil || bound.Next != nil && !terms.EverRefused(bound.Next)
 }
 
 // peersOf returns those of a ledger's peers that could hold a lock's keys. Of those that were

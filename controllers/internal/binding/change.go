@@ -71,10 +71,7 @@ func (c change) takeEffect(ctx context.Context, due bool) (Step, error) {
 	case err != nil:
 		return Step{}, err
 	case due && (step.Wait == nil || Overridden(c.lock, c.bound)):
-		if c.leaving() {
-			// It may have left the new ledger before.
-			err = c.session.ComeBack(ctx, c.lock.Namespace, c.lock.Name)
-		}
+		err = c.comeBack(ctx, c.leaving())
 		c.bound.Next = nil
 		return c.settle(), err
 	case step.Wait == nil:
@@ -82,6 +79,11 @@ func (c change) takeEffect(ctx context.Context, due bool) (Step, error) {
 	}
 	step.Binding, step.Leaving = c.bound, c.leaving()
 	return step, nil
+}
+
+// comeBack opens the keys that the lock is to have, and with toLedger its new ledger, in case an earlier change closed them to it.
+func (c change) comeBack(ctx context.Context, toLedger bool) error {
+	return c.session.ComeBack(ctx, c.lock.Namespace, c.lock.Name, terms.Keys(c.lock), toLedger)
 }
 
 func (c change) leaving() bool { return terms.LedgerOf(c.bound) != c.here }

@@ -92,11 +92,6 @@ func (c claim) refused() *cause.Cause {
 // mayBeRestored reports a hold that may have ended, and have come back with a backup of the database.
 func (c claim) mayBeRestored() bool { return c.Standing.RecoveredAt.After(c.row.GrantedAt) }
 
-// fromADump reports such a hold whose pods are gone. Restoring a dump clears their LetIn, which any other pod that ran has.
-func (c claim) fromADump() bool {
-	return c.mayBeRestored() && c.Vanished && !slices.ContainsFunc(c.row.Pods, func(p ledger.Pod) bool { return p.LetIn })
-}
-
 // moved reports that the claim's lock may be granting on other terms or another database than its hold's.
 func (c claim) moved() bool {
 	if c.Outdated && c.mayBeRestored() {

@@ -168,8 +168,8 @@ func (c claim) hold(stop *cause.Cause) ruling {
 		}
 	}
 	idle := !c.Open && len(c.Running) == 0
-	if idle && c.fromADump() && c.row.Mark == "" && !c.Lasts && !c.Pending {
-		// That turn may have ended long ago, so a Job queues again.
+	if idle && c.Vanished && c.mayBeRestored() && c.row.Mark == "" && !c.Lasts && !c.Pending {
+		// Our finalizer keeps a pod until its row drops it. So this row is likely a backup's, of a turn that has ended.
 		return c.release(nil)
 	}
 	r := ruling{stop: stop, wait: c.refused(), note: c.note(), again: c.holdLeft()}

@@ -51,15 +51,20 @@ func installedTwice(b *v1alpha1.Binding) string {
 	return "; another install of dblock, on database " + cause.Line(b.Next.Database) + ", serves this namespace too and grants nothing in it: remove one of the two"
 }
 
-// closedByMove says that a lock or one of its keys is closed, or returns nil. It opens what this cluster has closed of them, since
-// that move was called off, or was a split. What went to another database stays closed: this lock's Secret may lag, or have been restored.
+// closedByMove says that a lock or one of its keys is closed, or returns nil. It opens the keys that this cluster has closed, since
+// that move was called off, or was a split. What went to another database stays closed, since this lock's Secret may just lag.
 func (r *Reconciler) closedByMove(ctx context.Context, s snapshot, session *member.Member, moves []ledger.Move) (*cause.Cause, error) {
 	// A lock with any other trouble may be on its way too.
 	if len(moves) == 0 || s.binding == nil || s.ready != nil {
 		return nil, nil
 	}
 	lock := s.lock
-	opens := func(move ledger.Move) bool { return move.Cluster == r.ClusterUID && move.Destination == "" }
+	own := func(move ledger.Move) bool { return move.Cluster == r.ClusterUID }
+	if i := slices.IndexFunc(moves, func(move ledger.Move) bool { return own(move) && move.Rekeys() }); i >= 0 {
+		// The cluster was restored to before that edit.
+		return cause.Moved(moves[i], binding.HowToOverride(lock, s.binding)), nil
+	}
+	opens := func(move ledger.Move) bool { return own(move) && move.Destination == "" }
 	if slices.ContainsFunc(moves, opens) {
 		// A lock that is on its way back to these keys may have a holder elsewhere. It opens them once it is here.
 		incoming, err := binding.Incoming(ctx, r.Cluster, r.Tenancy, lock, terms.AnyID, terms.LedgerOf(s.binding))

@@ -15,9 +15,10 @@ func (m *Member) MoveOut(ctx context.Context, namespace, lock string, oldKeys, n
 	return m.worker.Query(ctx, nil, "select dblock.move_out($1, $2, $3, $4, $5)", m.session.Member(), namespace+"/"+lock, texts(oldKeys), texts(newKeys), destination)
 }
 
-// ComeBack says that a lock has returned from another database, or is not going there after all.
-func (m *Member) ComeBack(ctx context.Context, namespace, lock string) error {
-	return m.worker.Query(ctx, nil, "select dblock.come_back($1, $2)", m.session.Member(), namespace+"/"+lock)
+// ComeBack says that a lock has these keys, which it may have left before. toLedger
+// adds that it has returned from another database, or is not going there after all.
+func (m *Member) ComeBack(ctx context.Context, namespace, lock string, keys []pglock.Key, toLedger bool) error {
+	return m.worker.Query(ctx, nil, "select dblock.come_back($1, $2, $3, $4)", m.session.Member(), namespace+"/"+lock, texts(keys), toLedger)
 }
 
 // MoveBack opens a lock and its keys, as far as this cluster has closed them, or any has. Without allClusters,

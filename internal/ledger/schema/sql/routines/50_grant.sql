@@ -246,7 +246,10 @@ begin
         update dblock.claims set pods = its_pods where seq = claim_seq and state = 'held' and pods @> its_pods;
         return dblock.reply('Revoked', claim_seq);
     end if;
-    if renew then
+    if renew and dblock.recovering() then
+        -- With a new token, it would pass for later than the holds that have yet to be put back.
+        return dblock.reply('Recovering', claim_seq);
+    elsif renew then
         perform dblock.announce(c.claim);
         if not dblock.unfence(c.token) then
             update dblock.claims set fencer = dblock.fencer(token) where seq = claim_seq;

@@ -34,13 +34,19 @@ begin
     end if;
 end $$;
 
--- Says that a lock has come back from another database, or has abandoned that move. Only the change of its binding
--- can tell: a cluster that is restored to before the move has the lock here too, while others may hold it there.
-create or replace function dblock.come_back(me int, its_lock text) returns void
+-- Says that a lock has these keys, in case it had left them, and with to_ledger that it is on this ledger. Only a change of its
+-- binding may say so: a cluster that is restored to before an edit has the lock as it was, while others may hold it as it is.
+create or replace function dblock.come_back(me int, its_lock text, keys text[], to_ledger boolean) returns void
 language plpgsql as $$
+declare
+    own text := (select cluster from dblock.members where id = me);
 begin
-    perform dblock.enter(me);
-    update dblock.moves set destination = '' where lock = its_lock and cluster = (select cluster from dblock.members where id = me);
+    if exists (select from dblock.moves where lock = its_lock and cluster = own) then
+        perform dblock.enter(me);
+        delete from dblock.moves where lock = its_lock and cluster = own and key = dblock.lock_version(its_lock, keys);
+        update dblock.moves set destination = '' where lock = its_lock and cluster = own and to_ledger;
+        perform dblock.tell_of_move(its_lock, keys);
+    end if;
 end $$;
 
 -- Opens a lock and its keys where the member's own cluster has closed them, unless they went to another
@@ -67,7 +73,7 @@ begin
         (select jsonb_agg(jsonb_build_object('key', k)) from unnest(keys) k)), '{}', false);
 end $$;
 
--- Another cluster has closed the claim's lock or one of its keys, or its own cluster has taken one to another database.
+-- Another cluster has closed the claim's lock or one of its keys, or its own cluster has closed the lock, or taken a key to another database.
 create or replace function dblock.moved(claim_seq bigint, asked jsonb) returns boolean
 language plpgsql stable as $$
 begin
@@ -76,7 +82,7 @@ begin
     end if;
     return exists (
         select from dblock.claims c join dblock.members own on own.id = c.member, dblock.moves m
-        where c.seq = claim_seq and (m.cluster <> own.cluster or m.destination <> '') and (
+        where c.seq = claim_seq and (m.cluster <> own.cluster or m.destination <> '' or starts_with(m.key, m.lock || ' ')) and (
             m.key = any (dblock.move_keys(c.lock, array(select jsonb_array_elements_text(asked -> 'lockKeys'))))
             -- An id, or a request with its own mutexes, can ask for a key that no lock names. A cluster that has left that key too does not lag.
             or m.key in (select jsonb_array_elements_text(jsonb_path_query_array(asked, '$.mutexes[*].key')))

@@ -1,0 +1,69 @@
+package integration
+
+import (
+	"strings"
+	"testing"
+
+	"dblock.dev/dblock/api/v1alpha1"
+)
+
+func TestAClusterThatIsRestoredToBeforeARenameLeavesTheOldKeysClosed(t *testing.T) {
+	e := setup(t)
+	renameBoth := func() {
+		e.patch(newLock(orders), rename)
+		e.patch(newLock("backup"), rename)
+	}
+	e.create(newLock(orders), newLock("backup", orders))
+	e.awaitBound(orders, "backup")
+	rewind := e.snapshot()
+	renameBoth()
+	request := requestOnOrders("first")
+	request.Spec.LockRef.Name = "backup"
+	e.create(request)
+	e.awaitPhase("first", v1alpha1.PhaseAcquired)
+	e.awaitLetIn()
+	e.awaitStatus(orders, "the new keys", func(s v1alpha1.DBLockStatus) bool { return s.Binding.Mutexes[0].Name == "renamed" })
+
+	rewind()
+	e.create(newJob("next", orders))
+	e.wantChangeToWaitFor(orders, "cluster east has given DBLock", "next")
+	renameBoth()
+	e.awaitRemark(orders, "request first was let in")
+	e.wantNoStart("job/next")
+}
+
+func TestALockThatIsMadeAnewWithKeysThatItOnceLeftGrants(t *testing.T) {
+	e := setup(t)
+	e.create(newLock(orders))
+	e.awaitBound(orders)
+	e.patch(newLock(orders), rename)
+	e.awaitSQL(e.db, "select exists (select from dblock.moves)")
+	e.delete(newLock(orders))
+	e.restartController()
+	e.create(newLock(orders), newJob("next", orders))
+	e.awaitStart("job/next")
+}
+
+func TestAClusterThatIsRestoredToBeforeItsMoveLeavesTheOldLedgerClosed(t *testing.T) {
+	east, west := setupTwo(t)
+	old, moved := east.tenantDatabase(), east.tenantDatabase()
+	east.create(newSecret("credentials", keys{"uri": old.URL()}), withSecret(newLock(orders), "credentials"))
+	east.awaitBound(orders)
+	rewind, err := east.cluster.Snapshot(t.Context(), east.namespace)
+	east.must(err)
+	east.repoint("credentials", moved.URL())
+	east.awaitStatus(orders, "the new ledger", func(s v1alpha1.DBLockStatus) bool { return strings.HasSuffix(s.Binding.Database, moved.Name) })
+	west.create(newSecret("credentials", keys{"uri": moved.URL()}), withSecret(newLock(orders), "credentials"), newJob("first", orders))
+	run := west.awaitStart("job/first")
+
+	east.must(east.controller.Stop())
+	east.must(rewind())
+	east.repoint("credentials", old.URL())
+	east.must(east.controller.Start())
+	east.create(newJob("next", orders))
+	east.wantChangeToWaitFor(orders, "cluster east has moved DBLock", "next")
+	east.repoint("credentials", moved.URL())
+	east.awaitQueue(orders, west.seenFromAfar("job/first"), "job/next")
+	west.exit(run, 0)
+	east.awaitStart("job/next")
+}
