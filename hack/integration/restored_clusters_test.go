@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -26,7 +27,7 @@ func TestAClusterThatIsRestoredToBeforeARenameLeavesTheOldKeysClosed(t *testing.
 
 	rewind()
 	e.create(newJob("next", orders))
-	e.wantChangeToWaitFor(orders, "cluster east has given DBLock", "next")
+	e.wantChangeToWaitFor(orders, fmt.Sprintf("gave it the keys [%d]", e.key("renamed")), "next")
 	renameBoth()
 	e.awaitRemark(orders, "request first was let in")
 	e.wantNoStart("job/next")

@@ -10,7 +10,8 @@
 // If another cluster has left the old binding already, the change must lead to where that one went.
 // A move that is called off waits for the clusters that may have made it.
 // Last, the lock closes the keys that it has left, so that the locks of clusters that lag wait to follow.
-// What it has left is closed to the lock itself too, until a change of its binding comes back or is abandoned.
+// What it has left is closed to the lock itself too, in case its cluster is restored. A later change
+// that leads back opens it, and so does one that is abandoned. A lock that is new opens its keys.
 package binding
 
 import (
@@ -160,13 +161,13 @@ func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database
 	return c.takeEffect(ctx, here.Is(bound.Next) && now.Sub(bound.Next.Since.Time) >= timing.Rebind)
 }
 
-// unsettled reports a lock that had a change under way, or has never had a binding.
+// unsettled reports a lock that had a change under way, or that has no binding which this controller remembers.
 func (b *Binder) unsettled(lock *v1alpha1.DBLock) bool {
 	bound := lock.Status.Binding
 	if last, known := b.last.Get(nameOf(lock)); known && bound == nil {
 		bound = last.(*v1alpha1.Binding)
 	}
-	return bound == nil || bound.Next != nil && !terms.EverRefused(bound.Next)
+	return bound == nil || b.hasAnnounced(bound.Next)
 }
 
 // peersOf returns those of a ledger's peers that could hold a lock's keys. Of those that were

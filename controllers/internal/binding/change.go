@@ -83,7 +83,11 @@ func (c change) takeEffect(ctx context.Context, due bool) (Step, error) {
 
 // comeBack opens the keys that the lock is to have, and with toLedger its new ledger, in case an earlier change closed them to it.
 func (c change) comeBack(ctx context.Context, toLedger bool) error {
-	return c.session.ComeBack(ctx, c.lock.Namespace, c.lock.Name, terms.Keys(c.lock), toLedger)
+	keys := c.oldKeys()
+	if c.rekeyed() {
+		keys = terms.Keys(c.lock)
+	}
+	return c.session.ComeBack(ctx, c.lock.Namespace, c.lock.Name, keys, toLedger)
 }
 
 func (c change) leaving() bool { return terms.LedgerOf(c.bound) != c.here }

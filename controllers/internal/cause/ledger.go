@@ -180,6 +180,12 @@ func Moved(move ledger.Move, override string) *Cause {
 		"point the locks at one database, in every cluster; or, if the two may run together, run: %s", move.ClusterName, move.Lock, move.Destination, override)
 }
 
+// LeftKeys explains a lock that has the keys which, by the ledger, it has left. override is a command.
+func LeftKeys(move ledger.Move, override string) *Cause {
+	return New(v1alpha1.ReasonLockChanged, "the ledger says that this cluster gave it the keys %v in place of these, so it grants nothing: "+
+		"if the cluster was restored, make that edit of its mutexes again; or, if nobody holds those keys, run: %s", move.NewKeys, override)
+}
+
 // Failing explains an error that keeps coming back.
 func Failing(err error) *Cause {
 	if pgErr, ok := errors.AsType[sqlError](err); ok && pgErr.SQLState() == "22P05" {

@@ -61,8 +61,7 @@ func (r *Reconciler) closedByMove(ctx context.Context, s snapshot, session *memb
 	lock := s.lock
 	own := func(move ledger.Move) bool { return move.Cluster == r.ClusterUID }
 	if i := slices.IndexFunc(moves, func(move ledger.Move) bool { return own(move) && move.Rekeys() }); i >= 0 {
-		// The cluster was restored to before that edit.
-		return cause.Moved(moves[i], binding.HowToOverride(lock, s.binding)), nil
+		return cause.LeftKeys(moves[i], binding.HowToOverride(lock, s.binding)), nil
 	}
 	opens := func(move ledger.Move) bool { return own(move) && move.Destination == "" }
 	if slices.ContainsFunc(moves, opens) {

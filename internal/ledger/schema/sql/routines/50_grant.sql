@@ -234,7 +234,7 @@ begin
 end $$;
 
 -- Replaces a holder's list of pods. The verdict Granted means that they may
--- start. With renew, the old token ends first, and the list waits for that.
+-- start. With renew, the old token ends first, and the list waits for that and for any recovery.
 create or replace function dblock.admit_pods(me int, claim_seq bigint, its_pods jsonb, renew boolean) returns jsonb
 language plpgsql as $$
 declare

@@ -34,7 +34,7 @@ begin
     end if;
 end $$;
 
--- Says that a lock has these keys, in case it had left them, and with to_ledger that it is on this ledger. Only a change of its
+-- Says that a lock has these keys, in case it had left them, and with to_ledger that it is on this ledger. Only a new or changed
 -- binding may say so: a cluster that is restored to before an edit has the lock as it was, while others may hold it as it is.
 create or replace function dblock.come_back(me int, its_lock text, keys text[], to_ledger boolean) returns void
 language plpgsql as $$
