@@ -14,7 +14,7 @@ import (
 )
 
 // The tests of internal/ledger/member migrate each released ledger. These show what users see of a migration.
-// Version 11 is followed by a migration that alters a table, and so waits for a dump.
+// Version 11 is followed by a migration that alters dblock.members, and so waits for a dump of that.
 const lowerVersion = "update dblock.ledger set version = 11"
 
 func TestAMigrationThatWaitsForADumpDisturbsNoHolder(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/hack/testenv/pgtest"
 )
 
 func TestAClusterThatIsRestoredToBeforeARenameLeavesTheOldKeysClosed(t *testing.T) {
@@ -67,4 +68,47 @@ func TestAClusterThatIsRestoredToBeforeItsMoveLeavesTheOldLedgerClosed(t *testin
 	east.awaitQueue(orders, west.seenFromAfar("job/first"), "job/next")
 	west.exit(run, 0)
 	east.awaitStart("job/next")
+}
+
+func TestAChangeThatARestoreOfTheClusterBringsBackWaitsForTheLaterOne(t *testing.T) {
+	t.Parallel()
+	for name, moves := range map[string]bool{"Rename": false, "Move": true} {
+		t.Run(name, func(t *testing.T) {
+			e := setup(t)
+			dbs := []pgtest.Database{e.tenantDatabase(), e.tenantDatabase(), e.tenantDatabase()}
+			change := func(n int) {
+				if moves {
+					e.repoint("credentials", dbs[n].URL())
+				} else {
+					e.patch(newLock(orders), fmt.Sprintf(`{"spec": {"mutexes": [{"name": "m%d"}]}}`, n))
+				}
+			}
+			awaitChanged := func(n int) {
+				e.awaitStatus(orders, "the change", func(s v1alpha1.DBLockStatus) bool {
+					return strings.HasSuffix(s.Binding.Database, dbs[n].Name) || s.Binding.Mutexes[0].Name == fmt.Sprint("m", n)
+				})
+			}
+			e.create(newSecret("credentials", keys{"uri": dbs[0].URL()}), withSecret(newLock(orders), "credentials"))
+			e.awaitBound(orders)
+			change(1)
+			e.awaitStatus(orders, "an announcement", func(s v1alpha1.DBLockStatus) bool { return s.Binding.Next != nil })
+			// The change can't take effect meanwhile.
+			e.must(e.controller.Stop())
+			rewind, err := e.cluster.Snapshot(t.Context(), e.namespace)
+			e.must(err)
+			e.must(e.controller.Start())
+			awaitChanged(1)
+			change(2)
+			awaitChanged(2)
+
+			e.must(e.controller.Stop())
+			e.must(rewind())
+			change(1)
+			e.must(e.controller.Start())
+			e.create(newJob("next", orders))
+			e.wantChangeToWaitFor(orders, "has changed its keys or database again", "next")
+			change(2)
+			e.awaitStart("job/next")
+		})
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/backend"
@@ -56,6 +57,11 @@ func (c change) settle() Step {
 
 // takeEffect settles the change, or says what it waits for. due is false while the announcement is new.
 func (c change) takeEffect(ctx context.Context, due bool) (Step, error) {
+	if due && !Overridden(c.lock, c.bound) {
+		if wait, err := c.overtaken(ctx); wait != nil || err != nil {
+			return Step{Binding: c.bound, Wait: wait, Leaving: c.leaving()}, err
+		}
+	}
 	step, err := c.oldHolders(ctx, due)
 	if err == nil && due && step.Wait == nil {
 		// Only now, or the keys' other users would wait for a change that may never come. One may just have got in.
@@ -90,6 +96,8 @@ func (c change) comeBack(ctx context.Context, toLedger bool) error {
 	return c.session.ComeBack(ctx, c.lock.Namespace, c.lock.Name, keys, toLedger)
 }
 
+func (c change) announcedAt() time.Time { return c.bound.Next.Since.Time }
+
 func (c change) leaving() bool { return terms.LedgerOf(c.bound) != c.here }
 
 func (c change) oldKeys() []pglock.Key { return terms.Keys(terms.AsBound(c.lock, c.bound)) }
@@ -123,7 +131,7 @@ func recovering(session *member.Member) bool { return session != nil && session.
 // closeKeys keeps other clusters' locks off the keys that this one leaves, until they have followed.
 func (c change) closeKeys(ctx context.Context) error {
 	if old := c.oldSession(); c.leaving() && old != nil {
-		if err := old.MoveOut(ctx, c.lock.Namespace, c.lock.Name, c.oldKeys(), terms.Keys(c.lock), c.here.Address); err != nil {
+		if err := old.MoveOut(ctx, c.lock.Namespace, c.lock.Name, c.oldKeys(), terms.Keys(c.lock), c.here.Address, c.announcedAt()); err != nil {
 			// Only a ledger that is out of reach is left open.
 			if _, reached := c.close(ctx, true); reached {
 				return err
@@ -133,7 +141,7 @@ func (c change) closeKeys(ctx context.Context) error {
 	if !c.leavesKeysHere() {
 		return nil
 	}
-	return c.session.MoveOut(ctx, c.lock.Namespace, c.lock.Name, c.oldKeys(), terms.Keys(c.lock), "")
+	return c.session.MoveOut(ctx, c.lock.Namespace, c.lock.Name, c.oldKeys(), terms.Keys(c.lock), "", c.announcedAt())
 }
 
 // leaveLedger waits for the old ledger's holders, but for those that the new one has too.
@@ -175,7 +183,7 @@ func (c change) leaveLedger(ctx context.Context, due bool) (Step, error) {
 // refuses either, as when it has been made read-only, counts as out of reach.
 func (c change) close(ctx context.Context, due bool) (holders []ledger.Entry, reached bool) {
 	old := c.oldSession()
-	if old == nil || due && old.MoveOut(ctx, c.lock.Namespace, c.lock.Name, nil, terms.Keys(c.lock), c.here.Address) != nil {
+	if old == nil || due && old.MoveOut(ctx, c.lock.Namespace, c.lock.Name, nil, terms.Keys(c.lock), c.here.Address, c.announcedAt()) != nil {
 		return nil, false
 	}
 	holders, err := c.holdersOn(ctx, old)

@@ -5,11 +5,30 @@ import (
 	"context"
 	"slices"
 
+	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/terms"
 	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/ledger/member"
 	"dblock.dev/dblock/pglock"
 )
+
+// overtaken says why the change must wait, if this cluster has made a later one, and has then been restored to before it.
+func (c change) overtaken(ctx context.Context) (*cause.Cause, error) {
+	changedOn := func(session *member.Member) (bool, error) {
+		return session.ChangedSince(ctx, c.lock.Namespace, c.lock.Name, terms.Keys(c.lock), c.here.Address, c.announcedAt())
+	}
+	changed, err := changedOn(c.session)
+	if old := c.oldSession(); !changed && c.leaving() && old != nil {
+		// An old ledger that fails counts as out of reach.
+		changed, _ = changedOn(old)
+	}
+	if !changed {
+		return nil, err
+	}
+	return cause.New(v1alpha1.ReasonLockChanged, "the ledger says that this cluster has changed its keys or database again since, so it grants nothing: "+
+		"if the cluster was restored, apply the lock's latest mutexes and Secret; or, if nobody holds it with those, run: %s", HowToOverride(c.lock, c.bound)), nil
+}
 
 // followOthers says why the change must wait, if another cluster has left the old binding
 // already and this one would not meet it on the new. Its holders are where it went.

@@ -2,6 +2,7 @@ package member
 
 import (
 	"context"
+	"time"
 
 	"dblock.dev/dblock/internal/ledger"
 	"dblock.dev/dblock/internal/sliceutil"
@@ -11,8 +12,15 @@ import (
 // MoveOut stops other clusters from granting on the keys that a lock has dropped, and through their copies of it that
 // still have oldKeys. With a destination, the lock has gone to that database, and their copies stop whatever their keys.
 // So do its own cluster's locks on oldKeys, and the lock itself.
-func (m *Member) MoveOut(ctx context.Context, namespace, lock string, oldKeys, newKeys []pglock.Key, destination string) error {
-	return m.worker.Query(ctx, nil, "select dblock.move_out($1, $2, $3, $4, $5)", m.session.Member(), namespace+"/"+lock, texts(oldKeys), texts(newKeys), destination)
+func (m *Member) MoveOut(ctx context.Context, namespace, lock string, oldKeys, newKeys []pglock.Key, destination string, announced time.Time) error {
+	return m.worker.Query(ctx, nil, "select dblock.move_out($1, $2, $3, $4, $5, $6)",
+		m.session.Member(), namespace+"/"+lock, texts(oldKeys), texts(newKeys), destination, announced)
+}
+
+// ChangedSince reports whether this cluster has taken a lock elsewhere than to keys at address, in a later change than the one announced then.
+func (m *Member) ChangedSince(ctx context.Context, namespace, lock string, keys []pglock.Key, address string, announced time.Time) (changed bool, err error) {
+	err = m.worker.Query(ctx, &changed, "select dblock.changed_since($1, $2, $3, $4, $5)", m.session.Member(), namespace+"/"+lock, texts(keys), address, announced)
+	return changed, err
 }
 
 // ComeBack says that a lock has these keys, which it may have left before. toLedger

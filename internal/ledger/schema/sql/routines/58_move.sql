@@ -16,7 +16,7 @@ begin
 end $$;
 
 -- A cluster that seems alone closes them too: one that is idle or drained has no member.
-create or replace function dblock.move_out(me int, its_lock text, old_keys text[], its_new_keys text[], its_destination text) returns void
+create or replace function dblock.move_out(me int, its_lock text, old_keys text[], its_new_keys text[], its_destination text, its_announced timestamptz) returns void
 language plpgsql as $$
 declare
     left_behind text[] := case when its_destination <> '' then old_keys || its_lock
@@ -27,11 +27,23 @@ begin
     update dblock.moves set new_keys = its_new_keys
     where lock = its_lock and cluster = (select cluster from dblock.members where id = me) and new_keys <> its_new_keys;
     insert into dblock.moves
-    select distinct k, m.cluster, its_lock, m.cluster_name, m.reference, its_new_keys, its_destination from dblock.members m, unnest(left_behind) k where m.id = me
-    on conflict (key, cluster, lock) do update set destination = excluded.destination where moves.destination <> excluded.destination;
+    select distinct k, m.cluster, its_lock, m.cluster_name, m.reference, its_new_keys, its_destination, its_announced
+    from dblock.members m, unnest(left_behind) k where m.id = me
+    on conflict (key, cluster, lock) do update set destination = excluded.destination, announced = excluded.announced
+    where (moves.destination, moves.announced) <> (excluded.destination, excluded.announced);
     if found then
         perform dblock.tell_of_move(its_lock, old_keys);
     end if;
+end $$;
+
+-- The member's cluster has taken the lock to other keys or another address than these, in a later
+-- change than the one that it announced then. So that cluster has been restored.
+create or replace function dblock.changed_since(me int, its_lock text, keys text[], address text, its_announced timestamptz) returns boolean
+language plpgsql stable as $$
+begin
+    return exists (select from dblock.moves
+        where lock = its_lock and cluster = (select cluster from dblock.members where id = me)
+            and announced > its_announced and (new_keys <> keys or destination not in ('', address)));
 end $$;
 
 -- Says that a lock has these keys, in case it had left them, and with to_ledger that it is on this ledger. Only a new or changed
