@@ -112,3 +112,22 @@ func TestAChangeThatARestoreOfTheClusterBringsBackWaitsForTheLaterOne(t *testing
 		})
 	}
 }
+
+func TestARenameThatWasCorrectedIsNotMadeAfterARestoreOfTheCluster(t *testing.T) {
+	e := setup(t)
+	e.create(newLock(orders), requestOnOrders("first"))
+	e.awaitPhase("first", v1alpha1.PhaseAcquired)
+	e.patch(newLock(orders), `{"spec": {"mutexes": [{"name": "mistyped"}]}}`)
+	e.awaitChange(orders, "holds on its old keys")
+	rewind := e.snapshot()
+	e.patch(newLock(orders), rename)
+	e.awaitChange(orders, "holds on its old keys")
+	e.delete(requestOnOrders("first"))
+	e.awaitStatus(orders, "the new keys", func(s v1alpha1.DBLockStatus) bool { return s.Binding.Mutexes[0].Name == "renamed" })
+
+	rewind()
+	e.create(newJob("next", orders))
+	e.wantChangeToWaitFor(orders, "has changed its keys or database again", "next")
+	e.patch(newLock(orders), rename)
+	e.awaitStart("job/next")
+}

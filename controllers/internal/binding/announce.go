@@ -1,6 +1,7 @@
 package binding
 
 import (
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,6 +20,12 @@ const askAgain = 30 * time.Second
 // hasAnnounced reports whether an announcement, which may be nil, stands and is this install's own.
 func (b *Binder) hasAnnounced(next *v1alpha1.NextBinding) bool {
 	return next != nil && !terms.EverRefused(next) && next.Install == b.Install
+}
+
+// editedSinceAnnounced reports whether a lock has other keys than when this controller last saw its change under way.
+func (b *Binder) editedSinceAnnounced(lock *v1alpha1.DBLock) bool {
+	last, known := b.announced.Get(nameOf(lock))
+	return known && !slices.Equal(terms.Keys(last.(*v1alpha1.DBLock)), terms.Keys(lock))
 }
 
 // contested reports whether a move has been announced from the ledger that this controller

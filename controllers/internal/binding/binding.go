@@ -149,6 +149,10 @@ func (b *Binder) step(ctx context.Context, lock *v1alpha1.DBLock, state database
 		}
 		return c.settle(), nil
 	}
+	if b.hasAnnounced(bound.Next) && b.editedSinceAnnounced(lock) {
+		// It is another change, and a restore must not take the first for it.
+		bound.Next = nil
+	}
 	bound.Next = b.announce(bound.Next, here, now)
 	announced := *lock
 	announced.Status = v1alpha1.DBLockStatus{Binding: bound.DeepCopy()}
