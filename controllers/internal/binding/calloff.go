@@ -18,7 +18,7 @@ func abandoned(bound *v1alpha1.Binding, here terms.Ledger) bool {
 
 // calledOff reports an abandoned move that came of an edit of the Secret, which other clusters may have made too.
 func calledOff(bound *v1alpha1.Binding, here terms.Ledger) bool {
-	return terms.Undecided(bound) && abandoned(bound, here)
+	return abandoned(bound, here) && bound.Next.Secret == bound.Secret
 }
 
 // awaitPeersOfCalledOffMove says why a move that was called off can't be forgotten yet, or returns nil. Another

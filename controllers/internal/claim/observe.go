@@ -73,7 +73,8 @@ func (r *Runner) observe(ctx context.Context, ref ledger.Ref) (*pass, error) {
 		return nil, err
 	}
 	if row.Granted() && row.State == ledger.StateHeld && lock != nil && lock.Name == row.Claim.Lock {
-		s.Raised, s.Outdated = terms.Raised(row.Claim, o.place.Database, lock), terms.Outdated(row.Claim, lock)
+		s.Raised = terms.Raised(row.Claim, o.place.Database, lock)
+		s.Outdated = o.place.MayBeRestored() && terms.Outdated(row.Claim, lock)
 	}
 	s.Named = r.Ledger.LookNamed(s.Terms.Claim, o.place.Row)
 	s.Standing, s.Now, s.Preceded = o.place.Standing, r.Cluster.Now(), r.Arrivals.preceded(ref)

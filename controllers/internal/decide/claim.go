@@ -89,12 +89,9 @@ func (c claim) refused() *cause.Cause {
 	return c.Refusal
 }
 
-// mayBeRestored reports a hold that may have ended, and have come back with a backup of the database.
-func (c claim) mayBeRestored() bool { return c.Standing.RecoveredAt.After(c.row.GrantedAt) }
-
 // moved reports that the claim's lock may be granting on other terms or another database than its hold's.
 func (c claim) moved() bool {
-	if c.Outdated && c.mayBeRestored() {
+	if c.Outdated {
 		return true
 	}
 	holdsOnBound := func(s Standing) bool {

@@ -168,7 +168,7 @@ func (c claim) hold(stop *cause.Cause) ruling {
 		}
 	}
 	idle := !c.Open && len(c.Running) == 0
-	if idle && c.Vanished && c.mayBeRestored() && c.row.Mark == "" && !c.Lasts && !c.Pending {
+	if idle && c.Vanished && c.Standing.MayBeRestored() && c.row.Mark == "" && !c.Lasts && !c.Pending {
 		// Our finalizer keeps a pod until its row drops it. So this row is likely a backup's, of a turn that has ended.
 		return c.release(nil)
 	}

@@ -38,7 +38,7 @@ type Snapshot struct {
 	Unbound *cause.Cause
 	// Bound is the ledger in its lock's binding. It is for a claim that has a grant, and nil if there is no binding.
 	Bound *terms.Ledger
-	// Outdated: its lock now has other keys than its grant, or stricter terms.
+	// Outdated: its grant may be a backup's, and its lock now has other keys or stricter terms.
 	Outdated bool
 	// StillBound: whatever its lock's spec says, the binding is on the claim's ledger, and can't leave before the claim's hold ends.
 	StillBound bool
@@ -87,6 +87,9 @@ type Standing struct {
 	// RecoveredAt is when the ledger may last have lost commits, as in a restart or a restore.
 	RecoveredAt time.Time
 }
+
+// MayBeRestored reports whether a granted row may be of a hold that has ended, and has come back with a backup of the database.
+func (s Standing) MayBeRestored() bool { return s.RecoveredAt.After(s.Row.GrantedAt) }
 
 // Home returns the database that a claim is on. That is the one that its running
 // work is stamped with, or else one where it holds or was dismissed, or else the one that it asks
