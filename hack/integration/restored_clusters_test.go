@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/hack/testenv/pgtest"
 )
@@ -130,4 +132,32 @@ func TestARenameThatWasCorrectedIsNotMadeAfterARestoreOfTheCluster(t *testing.T)
 	e.wantChangeToWaitFor(orders, "has changed its keys or database again", "next")
 	e.patch(newLock(orders), rename)
 	e.awaitStart("job/next")
+}
+
+func TestAHolderThatARestoredClusterLacksMovesWithItsLock(t *testing.T) {
+	t.Parallel()
+	for name, holder := range map[string]client.Object{"pod/first": newPod("first", orders, lingering), "request first": requestOnOrders("first")} {
+		t.Run(name, func(t *testing.T) {
+			e := setup(t)
+			e.mayOverlap(orders)
+			moved := e.tenantDatabase()
+			e.create(newSecret("credentials", keys{"uri": e.db.URL()}), withSecret(newLock(orders), "credentials"))
+			e.awaitBound(orders)
+			rewind := e.snapshot()
+			e.create(holder)
+			e.awaitLetIn()
+			token := e.awaitStatus(orders, "a holder", func(s v1alpha1.DBLockStatus) bool { return s.Token != 0 }).Token
+			rewind()
+			e.awaitMissing(name, token)
+
+			e.repoint("credentials", moved.URL())
+			e.awaitStatus(orders, "the new ledger", func(s v1alpha1.DBLockStatus) bool { return strings.HasSuffix(s.Binding.Database, moved.Name) })
+			e.restartController()
+			e.create(newJob("next", orders))
+			e.awaitMissing(name, token)
+			e.wantNoStart("job/next")
+			e.forceRelease(token)
+			e.awaitStart("job/next")
+		})
+	}
 }

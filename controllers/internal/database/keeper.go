@@ -212,7 +212,7 @@ func (k *keeper) join(ctx context.Context, from source) error {
 		square = listener.Inherit
 	}
 	if err = square(ctx, k.ref, joined); err == nil {
-		err = k.bringIdleHolds(ctx, joined)
+		err = k.bringHolds(ctx, joined)
 	}
 	if err == nil {
 		err = joined.Settle(ctx)
@@ -232,11 +232,13 @@ func (k *keeper) join(ctx context.Context, from source) error {
 	return nil
 }
 
-// bringIdleHolds copies from retired members the holds that no running pod shows: those of Jobs and runs between their pods.
-func (k *keeper) bringIdleHolds(ctx context.Context, joined *member.Member) error {
+// bringHolds copies from retired members the holds that no running pod shows: those
+// of Jobs and runs between their pods, and of holders that a restored cluster lacks.
+func (k *keeper) bringHolds(ctx context.Context, joined *member.Member) error {
 	for _, retired := range k.retired {
 		for _, row := range retired.Rows() {
-			lasts := row.Claim.Kind == ledger.KindJob || row.Claim.Kind == ledger.KindRun
+			lasts := row.Claim.Kind == ledger.KindJob || row.Claim.Kind == ledger.KindRun ||
+				row.Claim.LetIn || slices.ContainsFunc(row.Pods, func(p ledger.Pod) bool { return p.LetIn })
 			if !lasts || row.State != ledger.StateHeld || row.Mark != "" || joined.Lookup(row.Claim.Ref).Granted() {
 				continue
 			}
