@@ -65,6 +65,10 @@ type Peer struct {
 
 	// reference is its Secret, as NAMESPACE/NAME, or default for its own database.
 	Reference string `json:"reference"`
+
+	// absent is true if the ledger does not list it: it is idle, retired, or has yet to follow. A recovery of the ledger waits for the others.
+	// +optional
+	Absent bool `json:"absent,omitempty"`
 }
 
 // NextBinding is where a controller means to take a lock.

@@ -255,3 +255,49 @@ func TestALostHoldIsPutBackForARequestWhoseJobIsBeingStopped(t *testing.T) {
 	e.awaitQueue(orders, "job/work", "job/next")
 	e.handOver(run, 143)
 }
+
+func TestARestoreWaitsForAClusterThatIsNewerThanTheBackup(t *testing.T) {
+	t.Parallel()
+	for name, restarts := range map[string]bool{"Restarted": true, "Running": false} {
+		t.Run(name, func(t *testing.T) {
+			east, west := newEnvs(t)
+			east.startController(east.controllerOptions())
+			// The backup has as many members as there are at its restore.
+			gone := withSecret(newLock("gone"), "credentials")
+			east.create(newSecret("credentials", keys{"uri": east.db.URL()}), gone, newLock(orders))
+			east.awaitBound(orders, "gone")
+			restore := east.dumpDatabase()
+			if restarts {
+				restore = east.dumpForARestart()
+			}
+			east.delete(gone)
+			east.restartController()
+			east.exec(east.db, "DELETE FROM dblock.members WHERE reference <> 'default'")
+			west.startController(west.controllerOptions())
+			west.create(newLock(orders), newJob("holder", orders))
+			run := west.awaitStart("job/holder")
+			east.enqueue(newJob("next", orders))
+			east.awaitQueue(orders, west.seenFromAfar("job/holder"), "job/next")
+
+			west.must(west.controller.Kill())
+			restore()
+			east.awaitNotReady(orders, v1alpha1.ReasonRecovering)
+			east.wantNoStart("job/next")
+			west.must(west.controller.Start())
+			east.awaitQueue(orders, west.seenFromAfar("job/holder"), "job/next")
+			west.exit(run, 0)
+			east.awaitStart("job/next")
+		})
+	}
+}
+
+func TestARestartWaitsForNoClusterThatHasLeft(t *testing.T) {
+	east, west := setupTwo(t)
+	east.create(newLock(orders))
+	east.awaitStatus(orders, "a peer", func(s v1alpha1.DBLockStatus) bool { return s.Binding != nil && len(s.Binding.Peers) == 1 })
+	west.must(west.controller.Kill())
+	east.exec(east.db, "DELETE FROM dblock.members WHERE cluster_name = 'west'")
+	east.awaitStatus(orders, "an absent peer", func(s v1alpha1.DBLockStatus) bool { return s.Binding.Peers[0].Absent })
+	east.dumpForARestart()()
+	east.awaitSQL(east.db, "SELECT bool_and(settled AND recovered_at IS NOT NULL AND lost_members = '[]') FROM dblock.members, dblock.ledger")
+}

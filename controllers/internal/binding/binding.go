@@ -31,6 +31,7 @@ import (
 	"dblock.dev/dblock/controllers/internal/read"
 	"dblock.dev/dblock/controllers/internal/terms"
 	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/ledger/member"
 	"dblock.dev/dblock/internal/timing"
 )
 
@@ -176,20 +177,22 @@ func (b *Binder) unsettled(lock *v1alpha1.DBLock) bool {
 
 // peersOf returns those of a ledger's peers that could hold a lock's keys. Of those that were
 // known before, it keeps any that could serve the lock itself: a cluster that is idle has no member.
-func peersOf(lock *v1alpha1.DBLock, known []v1alpha1.Peer, members []ledger.Peer) []v1alpha1.Peer {
+func peersOf(lock *v1alpha1.DBLock, known []v1alpha1.Peer, health member.Health) []v1alpha1.Peer {
 	near := func(reference string) bool {
 		ref := database.ParseRef(reference)
 		return ref.Own() || ref.Namespace == lock.Namespace
 	}
 	wide := slices.ContainsFunc(terms.BoundMutexes(lock), isWide)
 	var peers []v1alpha1.Peer
-	for _, member := range members {
-		if wide || near(member.Reference) {
-			peers = append(peers, v1alpha1.Peer{Cluster: cause.Line(member.Cluster), Name: cause.Line(member.ClusterName), Reference: cause.Line(member.Reference)})
+	for _, peer := range health.Peers {
+		if wide || near(peer.Reference) {
+			peers = append(peers, v1alpha1.Peer{Cluster: cause.Line(peer.Cluster), Name: cause.Line(peer.ClusterName), Reference: cause.Line(peer.Reference)})
 		}
 	}
 	for _, peer := range known {
 		if near(peer.Reference) && !slices.ContainsFunc(peers, func(p v1alpha1.Peer) bool { return p.Cluster == peer.Cluster }) {
+			// A ledger that is recovering may have lost it.
+			peer.Absent = peer.Absent || !health.Recovering
 			peers = append(peers, peer)
 		}
 	}

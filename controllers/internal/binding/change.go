@@ -48,7 +48,7 @@ func (c change) settle() Step {
 		}
 		c.bound.Ledger, c.bound.Database, c.bound.Secret = c.here.ID, c.here.Address, string(c.here.Database)
 	}
-	c.bound.Instance, c.bound.Peers = cause.Line(c.session.Instance()), peersOf(c.lock, c.bound.Peers, c.session.Health().Peers)
+	c.bound.Instance, c.bound.Peers = cause.Line(c.session.Instance()), peersOf(c.lock, c.bound.Peers, c.session.Health())
 	if terms.Usable(c.lock, c.Tenancy) {
 		c.bound.Mutexes = terms.BoundMutexes(c.lock)
 	}

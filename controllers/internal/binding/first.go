@@ -34,7 +34,7 @@ func (b *Binder) first(ctx context.Context, lock *v1alpha1.DBLock, here terms.Le
 	bound = b.withChangingLocks(bound, lock, here)
 	// One that has a change to make must announce it at once, for others to see.
 	if terms.LedgerOf(bound) == here && !terms.Rekeyed(lock, bound) {
-		if wait, err := b.awaitOtherEdits(ctx, lock, holds, len(peersOf(lock, nil, session.Health().Peers)) > 0); wait > 0 || err != nil {
+		if wait, err := b.awaitOtherEdits(ctx, lock, holds, len(peersOf(lock, nil, session.Health())) > 0); wait > 0 || err != nil {
 			return nil, wait, err
 		}
 	}

@@ -192,6 +192,9 @@ func (k *keeper) join(ctx context.Context, from source) error {
 	options.ShareBudget = k.ref.Own()
 	options.Wake = listener.Wake
 	options.Changed = func(change ledger.Change) { listener.LocksChanged(ctx, k.ref, change) }
+	options.Seen = func(ledgerID string) ([]ledger.MemberName, error) {
+		return listener.Seen(ctx, options.Cluster, Address(from.Config), ledgerID)
+	}
 
 	if k.member != nil && Address(from.Config) == Address(k.source.Config) {
 		options.Previous, options.Reinstall = k.member, k.needsNewLedger()

@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"k8s.io/apimachinery/pkg/types"
 
 	"dblock.dev/dblock/api/v1alpha1"
@@ -38,6 +40,27 @@ func (r *Router) InUse(ctx context.Context, db database.Ref) bool {
 func (r *Router) BoundTo(ctx context.Context, db database.Ref, address string) bool {
 	locks, _ := r.Cluster.DBLocks(ctx, db.Namespace, read.ByAddress, address)
 	return slices.ContainsFunc(locks, func(l v1alpha1.DBLock) bool { return l.Status.Binding.Secret == db.Secret })
+}
+
+// Seen implements [database.Listener]. cluster is this one's UID.
+func (r *Router) Seen(ctx context.Context, cluster, address, ledgerID string) ([]ledger.MemberName, error) {
+	locks, err := r.Cluster.DBLocks(ctx, "", read.ByAddress, address)
+	seen := sets.New[ledger.MemberName]()
+	for i := range locks {
+		bound := locks[i].Status.Binding
+		if bound.Ledger != ledgerID || bound.Database != address {
+			continue
+		}
+		if !drained(&locks[i]) {
+			seen.Insert(ledger.MemberName{Cluster: cluster, Reference: backend.RefOf(locks[i].Namespace, terms.Database(bound.Secret)).String()})
+		}
+		for _, peer := range bound.Peers {
+			if !peer.Absent {
+				seen.Insert(ledger.MemberName{Cluster: peer.Cluster, Reference: peer.Reference})
+			}
+		}
+	}
+	return seen.UnsortedList(), err
 }
 
 func (r *Router) noteHeld(o object.Object) {

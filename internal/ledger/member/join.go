@@ -46,6 +46,8 @@ type Options struct {
 	// If the ledger has gone since, Join fails with [ErrVanished] unless Reinstall is set.
 	Previous  *Member
 	Reinstall bool
+	// Seen, if set, returns the members that the cluster has on record for a ledger. A recovery waits for them.
+	Seen func(ledgerID string) ([]ledger.MemberName, error)
 }
 
 func (o Options) identity() session.Identity {
@@ -138,14 +140,14 @@ func (m *Member) start(ctx context.Context, version int, options Options) error 
 		return err
 	}
 	m.ledgerID, m.instance, m.budget, m.bequeathed = welcome.Ledger, welcome.Instance, welcome.Budget, welcome.Bequeathed
-	m.health.Store(&Health{Room: m.budget, Members: welcome.Members, Recovering: welcome.Recovering, RecoveredAt: welcome.RecoveredAt})
+	m.health.Store(&Health{Room: m.budget, Recovering: welcome.Recovering, RecoveredAt: welcome.RecoveredAt})
 	m.rows = mirror.New(mirror.Options{
 		MaxClaims: options.MaxClaims, ShareBudget: options.ShareBudget, Wake: options.Wake, Marked: options.Marked,
 	}, m.budget, welcome.Rows)
 	m.session.Serve(m.rows)
 	m.worker = batch.NewWorker(m.session, m.rows)
 	m.listener = listener.New(m.session, m.worker, m.rows, m.changed)
-	if err := m.expectOthers(options.Previous); err != nil {
+	if err := m.expectOthers(options); err != nil {
 		return err
 	}
 

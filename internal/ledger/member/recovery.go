@@ -1,6 +1,12 @@
 package member
 
-import "context"
+import (
+	"context"
+	"slices"
+
+	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/timing"
+)
 
 // Settle says that the ledger has every hold of this member's cluster. After a
 // promotion or a restore, grants wait for that from every member.
@@ -14,21 +20,27 @@ func (m *Member) Settle(ctx context.Context) error {
 	})
 }
 
-// expectOthers tells the ledger what only the previous member, which may be nil, knew: that another
-// database stood in its place, and how many members a recovery must wait for.
-func (m *Member) expectOthers(previous *Member) error {
-	if previous == nil {
-		return nil
-	}
-	if previous.ledgerID == m.ledgerID && previous.instance != m.instance {
-		if err := m.session.Query(nil, "select dblock.begin_recovery($1, $2)", m.session.Member(), previous.Age()); err != nil {
-			return err
+// expectOthers tells the ledger what a loss may have made it forget: that another
+// database stood in its place, and which members a recovery must wait for.
+func (m *Member) expectOthers(options Options) (err error) {
+	var seen []ledger.MemberName
+	previous := options.Previous
+	sameLedger := previous == nil || previous.ledgerID == m.ledgerID
+	if previous != nil {
+		if sameLedger && previous.instance != m.instance {
+			err = m.session.Query(nil, "select dblock.begin_recovery($1, $2)", m.session.Member(), previous.Age())
 		}
+		seen = slices.Clone(previous.Health().Siblings)
+		for _, peer := range previous.Health().Peers {
+			seen = append(seen, ledger.MemberName{Cluster: peer.Cluster, Reference: peer.Reference})
+		}
+	} else if options.Seen != nil && m.Now().Sub(m.Health().RecoveredAt) < timing.Recovery {
+		seen, err = options.Seen(m.ledgerID)
 	}
-	if previous.Health().Members <= m.Health().Members {
-		return nil
+	if err != nil || len(seen) == 0 {
+		return err
 	}
-	return m.session.Query(nil, "select dblock.expect($1, $2, $3)", m.session.Member(), previous.Health().Members, previous.ledgerID == m.ledgerID)
+	return m.session.Query(nil, "select dblock.expect($1, $2, $3)", m.session.Member(), seen, sameLedger)
 }
 
 // Excuse ends a recovery's wait for those of the cluster's other references that are

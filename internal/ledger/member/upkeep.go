@@ -33,10 +33,9 @@ type Health struct {
 	Present []int32
 	// Rejoining lists this cluster's members that are waited for a moment, to come back and settle.
 	Rejoining []int32
-	// Members counts all that the ledger lists, connected or not.
-	Members int
-	// Peers are those of other clusters.
-	Peers []ledger.Peer
+	// Peers are the members of other clusters, connected or not, and Siblings this cluster's other members.
+	Peers    []ledger.Peer
+	Siblings []ledger.MemberName
 	// ReadOnly: the server takes no writes, so nothing can be granted or released.
 	ReadOnly bool `json:"read_only"`
 }

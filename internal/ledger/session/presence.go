@@ -31,10 +31,10 @@ type Welcome struct {
 	Ledger string
 	// Instance tells the ledger from its copies. It changes with each start of the server too.
 	Instance string
-	// Budget is how many mutexes the ledger may hold at once, and Members how many members it lists.
-	Budget, Members int
-	Recovering      bool
-	RecoveredAt     time.Time `json:"recovered_at"`
+	// Budget is how many mutexes the ledger may hold at once.
+	Budget      int
+	Recovering  bool
+	RecoveredAt time.Time `json:"recovered_at"`
 	// Bequeathed is the term of the leader that last left in good order, or zero.
 	Bequeathed int64
 	// Rows are the member's.

@@ -494,6 +494,11 @@ spec:
                     items:
                       description: Peer is another cluster's controller on a ledger.
                       properties:
+                        absent:
+                          description: 'absent is true if the ledger does not list
+                            it: it is idle, retired, or has yet to follow. A recovery
+                            of the ledger waits for the others.'
+                          type: boolean
                         cluster:
                           description: cluster is the UID of its namespace kube-system.
                           type: string

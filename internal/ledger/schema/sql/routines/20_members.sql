@@ -54,8 +54,7 @@ create or replace function dblock.recovering() returns boolean
 language plpgsql as $$
 begin
     return exists (select from dblock.ledger where recovered_at > clock_timestamp() - interval '{{recovery}}')
-        and (exists (select from dblock.members where not settled)
-            or (select expected from dblock.ledger) > (select count(*) from dblock.members));
+        and (exists (select from dblock.members where not settled) or (select lost_members <> '[]' from dblock.ledger));
 end $$;
 
 -- A member says that it was on another instance at this address, which it joined that long ago. A database
@@ -64,22 +63,25 @@ create or replace function dblock.begin_recovery(me int, joined_ago interval) re
 language plpgsql as $$
 begin
     perform dblock.enter(me);
-    update dblock.ledger set recovered_at = clock_timestamp(), expected = 0
+    update dblock.ledger set recovered_at = clock_timestamp(), lost_members = '[]'
     where recovered_at is null or recovered_at < clock_timestamp() - joined_ago;
     if found then
         update dblock.members set settled = false;
     end if;
 end $$;
 
--- A member says how many there were when it was last here. If a loss has taken
--- the rows of some, the recovery waits for them all the same.
-create or replace function dblock.expect(me int, known int, same_ledger boolean) returns void
+-- A member says which others it has seen here. If a loss has taken the rows of some, the recovery waits for them all the same.
+create or replace function dblock.expect(me int, seen jsonb, same_ledger boolean) returns void
 language plpgsql as $$
+declare
+    lost jsonb;
 begin
     perform dblock.enter(me);
-    update dblock.ledger set expected = known, recovered_at = clock_timestamp()
-    where known > greatest(expected, (select count(*) from dblock.members))
-        and (not same_ledger or recovered_at > clock_timestamp() - interval '{{recovery}}');
+    select jsonb_agg(s) into lost from (
+        select cluster, reference from jsonb_to_recordset(seen) as (cluster text, reference text)
+        except select cluster, reference from dblock.members) s;
+    update dblock.ledger set lost_members = lost_members || lost, recovered_at = clock_timestamp()
+    where not lost_members @> lost and (not same_ledger or recovered_at > clock_timestamp() - interval '{{recovery}}');
 end $$;
 
 -- The other references of a member's cluster that a recovery is waiting for.
@@ -117,6 +119,10 @@ begin
     if not found then
         insert into dblock.members (cluster, reference, cluster_name)
         values (its_cluster, its_reference, '') returning id into me;
+        update dblock.ledger set lost_members = (
+            select coalesce(jsonb_agg(m), '[]') from jsonb_array_elements(lost_members) m
+            where (m ->> 'cluster', m ->> 'reference') <> (its_cluster, its_reference))
+        where lost_members <> '[]';
     end if;
     return me;
 end $$;
@@ -147,7 +153,7 @@ begin
     update dblock.claims set claim = claim - 'letIn', pods = (select coalesce(jsonb_agg(pod - 'letIn'), '[]') from jsonb_array_elements(pods) pod)
     where state = 'held' and (select split_part(history, '/', 1) <> split_part(now_history, '/', 1) from dblock.ledger);
     update dblock.ledger
-    set history = now_history, started = pg_postmaster_start_time(), expected = 0,
+    set history = now_history, started = pg_postmaster_start_time(), lost_members = '[]',
         recovered_at = case when history is not null then clock_timestamp() end
     where (history, started) is distinct from (now_history, pg_postmaster_start_time());
     if found then
@@ -167,8 +173,7 @@ begin
     update dblock.claims set blocker = null where member = me and blocker is not null;
     return jsonb_build_object('ledger', (select id from dblock.ledger), 'session', mine,
         'instance', now_history || '/' || extract(epoch from pg_postmaster_start_time()),
-        'recovering', dblock.recovering(), 'members', (select count(*) from dblock.members),
-        'recovered_at', (select recovered_at from dblock.ledger),
+        'recovering', dblock.recovering(), 'recovered_at', (select recovered_at from dblock.ledger),
         'budget', dblock.budget(), 'now', clock_timestamp(), 'carried', carried, 'bequeathed', bequeathed);
 end $$;
 

@@ -96,7 +96,9 @@ begin
         'now', clock_timestamp(),
         'present', present,
         'rejoining', dblock.rejoining(me, present),
-        'members', (select count(*) from dblock.members),
+        'siblings', (
+            select jsonb_agg(jsonb_build_object('cluster', cluster, 'reference', other.reference))
+            from dblock.members other join dblock.members own using (cluster) where own.id = me and other.id <> me),
         'peers', dblock.peers(me, present),
         'read_only', current_setting('transaction_read_only')::boolean,
         'sql_waiters', case when sweep and (select held from dblock.ledger) > 0 then dblock.sql_waiters(me) end,
