@@ -4,6 +4,8 @@ import (
 	"testing"
 
 	batchv1 "k8s.io/api/batch/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/hack/testenv/pgtest"
@@ -102,6 +104,35 @@ func TestAWaitingJobDoesNotStartOnATurnThatARestoreBringsBack(t *testing.T) {
 			e.awaitStatus(orders, "a new turn", func(s v1alpha1.DBLockStatus) bool { return s.Holder == "job/work" && s.Token > max(ended, later.Token) })
 		})
 	}
+}
+
+func TestARestoredGrantThatItsRequestNeverShowedStopsNoLaterHolder(t *testing.T) {
+	e := setup(t)
+	request, job := requestOnOrders("work"), newJob("work", "")
+	request.Spec.Holder.Kind, job.Spec.BackoffLimit = v1alpha1.HolderJob, new(int32(3))
+	e.create(newLock(orders), request, job)
+	e.awaitStart("job/work")
+	e.awaitPhase("work", v1alpha1.PhaseAcquired)
+	restore := e.dumpDatabase()
+	e.enqueue(newJob("later", orders))
+	e.patch(job, `{"spec": {"suspend": true}}`)
+	later := e.awaitStart("job/later")
+	e.patch(job, resume)
+	e.awaitQueue(orders, "job/later", "job/work")
+	// This pod stands for one that waits in its init container.
+	e.awaitRuns("job/work", 2)
+
+	// This is how things stand if the dump came just after the grant, and the turn ended before status showed it.
+	e.must(e.controller.Kill())
+	restore()
+	e.exec(e.db, "update dblock.claims set claim = claim - 'letIn'")
+	e.must(e.client.Status().Patch(t.Context(), request, client.RawPatch(types.MergePatchType, []byte(`{"status": {"previousToken": null}}`))))
+	e.must(e.controller.Start())
+	e.awaitHolding(later, v1alpha1.ReasonReasserted)
+	e.awaitNotReady("work", v1alpha1.ReasonConflict)
+	e.awaitQueue(orders, "job/later")
+	e.create(newJob("next", orders))
+	e.handOver(later, 0)
 }
 
 func TestAResumedJobDoesNotStartOnAPausedLockAfterARestore(t *testing.T) {
