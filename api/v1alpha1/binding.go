@@ -66,9 +66,9 @@ type Peer struct {
 	// reference is its Secret, as NAMESPACE/NAME, or default for its own database.
 	Reference string `json:"reference"`
 
-	// absent is true if the ledger does not list it: it is idle, retired, or has yet to follow. A recovery of the ledger waits for the others.
+	// unlisted is true once it is known to have left the ledger, or not to have come there yet. A recovery does not wait for such a peer.
 	// +optional
-	Absent bool `json:"absent,omitempty"`
+	Unlisted bool `json:"unlisted,omitempty"`
 }
 
 // NextBinding is where a controller means to take a lock.

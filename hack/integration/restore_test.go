@@ -283,6 +283,9 @@ func TestARestoreWaitsForAClusterThatIsNewerThanTheBackup(t *testing.T) {
 			restore()
 			east.awaitNotReady(orders, v1alpha1.ReasonRecovering)
 			east.wantNoStart("job/next")
+			// A second loss begins the recovery anew.
+			east.dumpDatabase()()
+			east.wantNoStartFor(5*time.Second, "job/next")
 			west.must(west.controller.Start())
 			east.awaitQueue(orders, west.seenFromAfar("job/holder"), "job/next")
 			west.exit(run, 0)
@@ -297,7 +300,7 @@ func TestARestartWaitsForNoClusterThatHasLeft(t *testing.T) {
 	east.awaitStatus(orders, "a peer", func(s v1alpha1.DBLockStatus) bool { return s.Binding != nil && len(s.Binding.Peers) == 1 })
 	west.must(west.controller.Kill())
 	east.exec(east.db, "DELETE FROM dblock.members WHERE cluster_name = 'west'")
-	east.awaitStatus(orders, "an absent peer", func(s v1alpha1.DBLockStatus) bool { return s.Binding.Peers[0].Absent })
+	east.awaitStatus(orders, "an unlisted peer", func(s v1alpha1.DBLockStatus) bool { return s.Binding.Peers[0].Unlisted })
 	east.dumpForARestart()()
 	east.awaitSQL(east.db, "SELECT bool_and(settled AND recovered_at IS NOT NULL AND lost_members = '[]') FROM dblock.members, dblock.ledger")
 }

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -136,7 +137,17 @@ func TestARenameThatWasCorrectedIsNotMadeAfterARestoreOfTheCluster(t *testing.T)
 
 func TestAHolderThatARestoredClusterLacksMovesWithItsLock(t *testing.T) {
 	t.Parallel()
-	for name, holder := range map[string]client.Object{"pod/first": newPod("first", orders, lingering), "request first": requestOnOrders("first")} {
+	for name, test := range map[string]struct {
+		holder           client.Object
+		missing          string
+		toADump, restart bool
+	}{
+		"Pod":            {newPod("first", orders, lingering), "pod/first", false, true},
+		"PodToADump":     {newPod("first", orders, lingering), "pod/first", true, true},
+		"Request":        {requestOnOrders("first"), "request first", false, true},
+		"RequestToADump": {requestOnOrders("first"), "request first", true, true},
+		"WithNoRestart":  {requestOnOrders("first"), "request first", false, false},
+	} {
 		t.Run(name, func(t *testing.T) {
 			e := setup(t)
 			e.mayOverlap(orders)
@@ -144,20 +155,29 @@ func TestAHolderThatARestoredClusterLacksMovesWithItsLock(t *testing.T) {
 			e.create(newSecret("credentials", keys{"uri": e.db.URL()}), withSecret(newLock(orders), "credentials"))
 			e.awaitBound(orders)
 			rewind := e.snapshot()
-			e.create(holder)
+			e.create(test.holder)
 			e.awaitLetIn()
 			token := e.awaitStatus(orders, "a holder", func(s v1alpha1.DBLockStatus) bool { return s.Token != 0 }).Token
 			rewind()
-			e.awaitMissing(name, token)
+			e.awaitMissing(test.missing, token)
 
+			if dump := filepath.Join(t.TempDir(), "dump"); test.toADump {
+				e.tool("pg_dump", "--format=custom", "--file="+dump, e.db.URL())
+				e.tool("pg_restore", "--no-owner", "--no-privileges", "--dbname="+moved.URL(), dump)
+			}
 			e.repoint("credentials", moved.URL())
 			e.awaitStatus(orders, "the new ledger", func(s v1alpha1.DBLockStatus) bool { return strings.HasSuffix(s.Binding.Database, moved.Name) })
-			e.restartController()
+			if test.restart {
+				e.restartController()
+			}
 			e.create(newJob("next", orders))
-			e.awaitMissing(name, token)
+			e.awaitMissing(test.missing, token)
 			e.wantNoStart("job/next")
 			e.forceRelease(token)
 			e.awaitStart("job/next")
+			if !test.restart {
+				e.awaitLedger(e.db)
+			}
 		})
 	}
 }

@@ -51,7 +51,7 @@ type Move struct {
 // Rekeys reports that what is closed is the lock with the keys that it had, as dblock.lock_version names it.
 func (m Move) Rekeys() bool { return strings.HasPrefix(m.Key, m.Lock+" ") }
 
-// MemberName tells a member from the others, in any ledger.
+// MemberName identifies a member in any ledger.
 type MemberName struct {
 	Cluster   string `json:"cluster"`
 	Reference string `json:"reference"`

@@ -190,9 +190,14 @@ func peersOf(lock *v1alpha1.DBLock, known []v1alpha1.Peer, health member.Health)
 		}
 	}
 	for _, peer := range known {
-		if near(peer.Reference) && !slices.ContainsFunc(peers, func(p v1alpha1.Peer) bool { return p.Cluster == peer.Cluster }) {
-			// A ledger that is recovering may have lost it.
-			peer.Absent = peer.Absent || !health.Recovering
+		sameCluster := func(p v1alpha1.Peer) bool { return p.Cluster == peer.Cluster }
+		same := func(p v1alpha1.Peer) bool { return sameCluster(p) && p.Reference == peer.Reference }
+		switch {
+		case health.Recovering && !slices.ContainsFunc(peers, same):
+			// The ledger may have lost it, so its absence means nothing yet.
+			peers = append(peers, peer)
+		case near(peer.Reference) && !slices.ContainsFunc(peers, sameCluster):
+			peer.Unlisted = true
 			peers = append(peers, peer)
 		}
 	}

@@ -192,8 +192,8 @@ func (k *keeper) join(ctx context.Context, from source) error {
 	options.ShareBudget = k.ref.Own()
 	options.Wake = listener.Wake
 	options.Changed = func(change ledger.Change) { listener.LocksChanged(ctx, k.ref, change) }
-	options.Seen = func(ledgerID string) ([]ledger.MemberName, error) {
-		return listener.Seen(ctx, options.Cluster, Address(from.Config), ledgerID)
+	options.Recorded = func(ledgerID string) ([]ledger.MemberName, error) {
+		return listener.RecordedMembers(ctx, k.ref, options.Cluster, Address(from.Config), ledgerID)
 	}
 
 	if k.member != nil && Address(from.Config) == Address(k.source.Config) {
@@ -235,17 +235,22 @@ func (k *keeper) join(ctx context.Context, from source) error {
 	return nil
 }
 
-// bringHolds copies from retired members the holds that no running pod shows: those
-// of Jobs and runs between their pods, and of holders that a restored cluster lacks.
-func (k *keeper) bringHolds(ctx context.Context, joined *member.Member) error {
+// bringHolds copies from retired members what the cluster may not show: the holds of Jobs and
+// runs between their pods, and the record of what was let in, which a restored cluster can lack.
+func (k *keeper) bringHolds(ctx context.Context, joined *member.Member) (err error) {
 	for _, retired := range k.retired {
 		for _, row := range retired.Rows() {
-			lasts := row.Claim.Kind == ledger.KindJob || row.Claim.Kind == ledger.KindRun ||
-				row.Claim.LetIn || slices.ContainsFunc(row.Pods, func(p ledger.Pod) bool { return p.LetIn })
-			if !lasts || row.State != ledger.StateHeld || row.Mark != "" || joined.Lookup(row.Claim.Ref).Granted() {
-				continue
+			letIn := row.Claim.LetIn || slices.ContainsFunc(row.Pods, func(p ledger.Pod) bool { return p.LetIn })
+			lasts := row.Claim.Kind == ledger.KindJob || row.Claim.Kind == ledger.KindRun
+			switch there := joined.Lookup(row.Claim.Ref); {
+			case row.State != ledger.StateHeld || row.Mark != "":
+			case !there.Granted() && (letIn || lasts), there.Granted() && there.Token < row.Token:
+				err = joined.Reassert(ctx, row.Claim, row.Token, row.Slot, row.Pods)
+			case letIn && there.Token == row.Token && k.member == nil:
+				// A hold that was put back from its pods, or came in a dump, lacks that record. At a later join, this row is out of date.
+				err = joined.RecordLetIn(ctx, row.Claim, row.Pods)
 			}
-			if err := joined.Reassert(ctx, row.Claim, row.Token, row.Slot, row.Pods); err != nil && !ledger.BadData(err) {
+			if err != nil && !ledger.BadData(err) {
 				return err
 			}
 		}

@@ -90,8 +90,8 @@ type Listener interface {
 	InUse(context.Context, Ref) bool
 	// BoundTo reports whether any lock is bound to an address that the reference once led to.
 	BoundTo(ctx context.Context, ref Ref, address string) bool
-	// Seen returns the members that locks have on record for a ledger at an address.
-	Seen(ctx context.Context, cluster, address, ledgerID string) ([]ledger.MemberName, error)
+	// RecordedMembers returns those that locks' bindings list for the ledger which a reference has reached. cluster is this one's UID.
+	RecordedMembers(ctx context.Context, ref Ref, cluster, address, ledgerID string) ([]ledger.MemberName, error)
 	// The rest must not block.
 	SessionLost()
 	StateChanged(context.Context, Ref, State)

@@ -70,6 +70,18 @@ func (r *Reconciler) holdOf(ctx context.Context, dblock *v1alpha1.DBLock, sessio
 	return old, hold, err
 }
 
+// forceEverywhere frees a hold in a session's ledger, and in any that it has moved from.
+func (r *Reconciler) forceEverywhere(ctx context.Context, session *member.Member, hold *ledger.Row) error {
+	for _, found := range r.Ledgers.Databases.Find(hold.Claim.Ref) {
+		if found.Retired && found.Member != session && found.Row.Token == hold.Token {
+			// An old ledger that fails must not keep the lock held in the new one.
+			_, _ = found.Member.ForceRelease(ctx, hold.Token)
+		}
+	}
+	_, err := session.ForceRelease(ctx, hold.Token)
+	return err
+}
+
 func (r *Reconciler) forceRelease(ctx context.Context, dblock *v1alpha1.DBLock) (time.Duration, error) {
 	db := terms.DatabaseOf(dblock)
 	if s := object.StampOf(dblock); s != nil {
@@ -90,7 +102,7 @@ func (r *Reconciler) forceRelease(ctx context.Context, dblock *v1alpha1.DBLock) 
 	default:
 		session, hold, err := r.holdOf(ctx, dblock, state.Member, token)
 		if result.Message = refusal(dblock, hold); err == nil && result.Message == "" {
-			_, err = session.ForceRelease(ctx, token)
+			err = r.forceEverywhere(ctx, session, hold)
 			result.Released, result.Message = true, "force-released "+hold.Claim.Holder
 		}
 		if err != nil {

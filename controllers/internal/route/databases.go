@@ -42,25 +42,27 @@ func (r *Router) BoundTo(ctx context.Context, db database.Ref, address string) b
 	return slices.ContainsFunc(locks, func(l v1alpha1.DBLock) bool { return l.Status.Binding.Secret == db.Secret })
 }
 
-// Seen implements [database.Listener]. cluster is this one's UID.
-func (r *Router) Seen(ctx context.Context, cluster, address, ledgerID string) ([]ledger.MemberName, error) {
+// RecordedMembers implements [database.Listener].
+func (r *Router) RecordedMembers(ctx context.Context, db database.Ref, cluster, address, ledgerID string) ([]ledger.MemberName, error) {
 	locks, err := r.Cluster.DBLocks(ctx, "", read.ByAddress, address)
-	seen := sets.New[ledger.MemberName]()
+	members := sets.New[ledger.MemberName]()
 	for i := range locks {
-		bound := locks[i].Status.Binding
-		if bound.Ledger != ledgerID || bound.Database != address {
-			continue
-		}
-		if !drained(&locks[i]) {
-			seen.Insert(ledger.MemberName{Cluster: cluster, Reference: backend.RefOf(locks[i].Namespace, terms.Database(bound.Secret)).String()})
-		}
-		for _, peer := range bound.Peers {
-			if !peer.Absent {
-				seen.Insert(ledger.MemberName{Cluster: peer.Cluster, Reference: peer.Reference})
+		lock, bound := &locks[i], locks[i].Status.Binding
+		switch its := backend.RefOf(lock.Namespace, terms.Database(bound.Secret)); {
+		case bound.Ledger != ledgerID || terms.Database(bound.Secret) != terms.DatabaseOf(lock):
+			// Nothing keeps such a binding up to date.
+		case its == db:
+			for _, peer := range bound.Peers {
+				if !peer.Unlisted {
+					members.Insert(ledger.MemberName{Cluster: peer.Cluster, Reference: peer.Reference})
+				}
 			}
+		case !drained(lock):
+			// That member names its own peers as it joins.
+			members.Insert(ledger.MemberName{Cluster: cluster, Reference: its.String()})
 		}
 	}
-	return seen.UnsortedList(), err
+	return members.UnsortedList(), err
 }
 
 func (r *Router) noteHeld(o object.Object) {

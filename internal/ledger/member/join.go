@@ -46,8 +46,8 @@ type Options struct {
 	// If the ledger has gone since, Join fails with [ErrVanished] unless Reinstall is set.
 	Previous  *Member
 	Reinstall bool
-	// Seen, if set, returns the members that the cluster has on record for a ledger. A recovery waits for them.
-	Seen func(ledgerID string) ([]ledger.MemberName, error)
+	// Recorded, if set, returns the members that the cluster has on record for a ledger. A recovery waits for them, and for those that Previous knew.
+	Recorded func(ledgerID string) ([]ledger.MemberName, error)
 }
 
 func (o Options) identity() session.Identity {

@@ -2,7 +2,6 @@ package member
 
 import (
 	"context"
-	"slices"
 
 	"dblock.dev/dblock/internal/ledger"
 	"dblock.dev/dblock/internal/timing"
@@ -23,24 +22,26 @@ func (m *Member) Settle(ctx context.Context) error {
 // expectOthers tells the ledger what a loss may have made it forget: that another
 // database stood in its place, and which members a recovery must wait for.
 func (m *Member) expectOthers(options Options) (err error) {
-	var seen []ledger.MemberName
 	previous := options.Previous
 	sameLedger := previous == nil || previous.ledgerID == m.ledgerID
-	if previous != nil {
-		if sameLedger && previous.instance != m.instance {
-			err = m.session.Query(nil, "select dblock.begin_recovery($1, $2)", m.session.Member(), previous.Age())
-		}
-		seen = slices.Clone(previous.Health().Siblings)
-		for _, peer := range previous.Health().Peers {
-			seen = append(seen, ledger.MemberName{Cluster: peer.Cluster, Reference: peer.Reference})
-		}
-	} else if options.Seen != nil && m.Now().Sub(m.Health().RecoveredAt) < timing.Recovery {
-		seen, err = options.Seen(m.ledgerID)
+	replaced := previous != nil && sameLedger && previous.instance != m.instance
+	if replaced {
+		err = m.session.Query(nil, "select dblock.begin_recovery($1, $2)", m.session.Member(), previous.Age())
 	}
-	if err != nil || len(seen) == 0 {
+	var known []ledger.MemberName
+	if err == nil && options.Recorded != nil && (replaced || m.Now().Sub(m.Health().RecoveredAt) < timing.Recovery) {
+		known, err = options.Recorded(m.ledgerID)
+	}
+	if previous != nil {
+		known = append(known, previous.Health().Siblings...)
+		for _, peer := range previous.Health().Peers {
+			known = append(known, ledger.MemberName{Cluster: peer.Cluster, Reference: peer.Reference})
+		}
+	}
+	if err != nil || len(known) == 0 {
 		return err
 	}
-	return m.session.Query(nil, "select dblock.expect($1, $2, $3)", m.session.Member(), seen, sameLedger)
+	return m.session.Query(nil, "select dblock.expect($1, $2, $3)", m.session.Member(), known, sameLedger)
 }
 
 // Excuse ends a recovery's wait for those of the cluster's other references that are

@@ -494,11 +494,6 @@ spec:
                     items:
                       description: Peer is another cluster's controller on a ledger.
                       properties:
-                        absent:
-                          description: 'absent is true if the ledger does not list
-                            it: it is idle, retired, or has yet to follow. A recovery
-                            of the ledger waits for the others.'
-                          type: boolean
                         cluster:
                           description: cluster is the UID of its namespace kube-system.
                           type: string
@@ -509,6 +504,11 @@ spec:
                           description: reference is its Secret, as NAMESPACE/NAME,
                             or default for its own database.
                           type: string
+                        unlisted:
+                          description: unlisted is true once it is known to have left
+                            the ledger, or not to have come there yet. A recovery
+                            does not wait for such a peer.
+                          type: boolean
                       required:
                       - cluster
                       - reference

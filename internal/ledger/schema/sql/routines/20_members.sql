@@ -71,6 +71,7 @@ begin
 end $$;
 
 -- A member says which others it has seen here. If a loss has taken the rows of some, the recovery waits for them all the same.
+-- A new ledger in the old one's place has no recovery yet, so this begins one.
 create or replace function dblock.expect(me int, seen jsonb, same_ledger boolean) returns void
 language plpgsql as $$
 declare
@@ -80,7 +81,7 @@ begin
     select jsonb_agg(s) into lost from (
         select cluster, reference from jsonb_to_recordset(seen) as (cluster text, reference text)
         except select cluster, reference from dblock.members) s;
-    update dblock.ledger set lost_members = lost_members || lost, recovered_at = clock_timestamp()
+    update dblock.ledger set lost_members = lost_members || lost, recovered_at = case when same_ledger then recovered_at else clock_timestamp() end
     where not lost_members @> lost and (not same_ledger or recovered_at > clock_timestamp() - interval '{{recovery}}');
 end $$;
 
