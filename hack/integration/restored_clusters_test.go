@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -180,4 +181,27 @@ func TestAHolderThatARestoredClusterLacksMovesWithItsLock(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAMissingHolderThatIsBeingReplacedMovesWithItsLock(t *testing.T) {
+	e := setup(t)
+	e.mayOverlap(orders)
+	moved, lock := e.tenantDatabase(), withSecret(newLock(orders), "credentials")
+	lock.Spec.WhenBusy = v1alpha1.WhenBusyReplace
+	e.create(newSecret("credentials", keys{"uri": e.db.URL()}), lock)
+	e.awaitBound(orders)
+	rewind := e.snapshot()
+	e.create(newPod("first", orders, lingering))
+	token := e.awaitStart("pod/first").Token
+	e.awaitLetIn()
+	rewind()
+	time.Sleep(time.Second) // The newer of two claims is judged to the second.
+	e.create(newJob("next", orders))
+	e.awaitSQL(e.db, "select exists (select from dblock.claims where mark = 'Replaced')")
+
+	e.repoint("credentials", moved.URL())
+	e.awaitStatus(orders, "the new ledger", func(s v1alpha1.DBLockStatus) bool { return strings.HasSuffix(s.Binding.Database, moved.Name) })
+	e.restartController()
+	e.awaitMissing("pod/first", token)
+	e.wantNoStart("job/next")
 }

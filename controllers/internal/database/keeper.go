@@ -241,9 +241,9 @@ func (k *keeper) bringHolds(ctx context.Context, joined *member.Member) (err err
 	for _, retired := range k.retired {
 		for _, row := range retired.Rows() {
 			letIn := row.Claim.LetIn || slices.ContainsFunc(row.Pods, func(p ledger.Pod) bool { return p.LetIn })
-			lasts := row.Claim.Kind == ledger.KindJob || row.Claim.Kind == ledger.KindRun
+			lasts := row.Mark == "" && (row.Claim.Kind == ledger.KindJob || row.Claim.Kind == ledger.KindRun)
 			switch there := joined.Lookup(row.Claim.Ref); {
-			case row.State != ledger.StateHeld || row.Mark != "":
+			case row.State != ledger.StateHeld || row.Mark == ledger.MarkConflict:
 			case !there.Granted() && (letIn || lasts), there.Granted() && there.Token < row.Token:
 				err = joined.Reassert(ctx, row.Claim, row.Token, row.Slot, row.Pods)
 			case letIn && there.Token == row.Token && k.member == nil:

@@ -70,7 +70,7 @@ func (s site) contents(t *testing.T) map[string][]map[string]json.RawMessage {
 	const tables = "select array(select tablename::text from pg_tables where schemaname = 'dblock' and tablename not in ('migrations', 'routines'))"
 	for _, table := range value[[]string](t, conn, tables) {
 		all[table] = value[[]map[string]json.RawMessage](t, conn,
-			fmt.Sprintf("select jsonb_agg(to_jsonb(t) - '{version, settled_at}'::text[] order by t::text) from dblock.%s t", table))
+			fmt.Sprintf("select jsonb_agg(to_jsonb(t) - '{version, settled_at, expected}'::text[] order by t::text) from dblock.%s t", table))
 	}
 	return all
 }

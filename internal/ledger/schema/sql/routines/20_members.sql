@@ -14,15 +14,21 @@ begin
         order by id);
 end $$;
 
+-- Tells a ledger from its copies. One that was loaded from a dump has new rows, and one from a template is in another database.
+create or replace function dblock.origin() returns text
+language plpgsql stable as $$
+begin
+    return concat((select oid from pg_database where datname = current_database()), '/', (select string_agg(xmin::text, '/') from dblock.first_row));
+end $$;
+
 -- Fails unless this is the session that the member arrived on, and the ledger has been neither migrated
--- nor restored since. A restore can bring back this very session's row, but in a new table.
+-- nor restored since. A restore can bring back this very session's row.
 create or replace function dblock.check_session(me int) returns void
 language plpgsql as $$
 begin
     if not exists (
         select from dblock.members m, dblock.ledger l
-        where m.id = me and m.pid = pg_backend_pid() and m.version = l.version
-            and split_part(l.history, '/', 1) = 'dblock.claims'::regclass::oid::text) then
+        where m.id = me and m.pid = pg_backend_pid() and m.version = l.version and l.origin = dblock.origin()) then
         raise 'this connection is no longer the member''s session' using errcode = 'DL001';
     end if;
 end $$;
@@ -134,6 +140,7 @@ create or replace function dblock.arrive(me int, name text, its_version int) ret
 language plpgsql as $$
 declare
     now_history text := dblock.history();
+    now_origin text := dblock.origin();
     mine uuid := gen_random_uuid();
     bequeathed bigint;
     carried bigint[];
@@ -150,13 +157,13 @@ begin
         raise 'the ledger was migrated while the controller connected' using errcode = 'DL001';
     end if;
 
-    -- A dump has the holds of long ago. After its restore, a pod that is missing has most likely just ended since.
+    -- A copy has the holds of long ago. After its restore, a pod that is missing has most likely just ended since.
     update dblock.claims set claim = claim - 'letIn', pods = (select coalesce(jsonb_agg(pod - 'letIn'), '[]') from jsonb_array_elements(pods) pod)
-    where state = 'held' and (select split_part(history, '/', 1) <> split_part(now_history, '/', 1) from dblock.ledger);
+    where state = 'held' and (select origin is distinct from now_origin from dblock.ledger);
     update dblock.ledger
-    set history = now_history, started = pg_postmaster_start_time(), lost_members = '[]',
+    set history = now_history, origin = now_origin, started = pg_postmaster_start_time(), lost_members = '[]',
         recovered_at = case when history is not null then clock_timestamp() end
-    where (history, started) is distinct from (now_history, pg_postmaster_start_time());
+    where (history, origin, started) is distinct from (now_history, now_origin, pg_postmaster_start_time());
     if found then
         update dblock.members set settled = false, pid = null, left_in_term = null;
         perform dblock.end_bridges(member, '{}') from (select member from dblock.bridges offset 0) b;
@@ -173,7 +180,7 @@ begin
     carried := dblock.inherit(me);
     update dblock.claims set blocker = null where member = me and blocker is not null;
     return jsonb_build_object('ledger', (select id from dblock.ledger), 'session', mine,
-        'instance', now_history || '/' || extract(epoch from pg_postmaster_start_time()),
+        'instance', concat_ws('/', now_origin, now_history, extract(epoch from pg_postmaster_start_time())),
         'recovering', dblock.recovering(), 'recovered_at', (select recovered_at from dblock.ledger),
         'budget', dblock.budget(), 'now', clock_timestamp(), 'carried', carried, 'bequeathed', bequeathed);
 end $$;

@@ -42,7 +42,7 @@ declare
 begin
     lock table dblock.turnstile in exclusive mode;
     select pid = pg_backend_pid() into own from dblock.members where id = me and session = its_session and pid is not null;
-    if not found or (select split_part(history, '/', 1) from dblock.ledger) <> 'dblock.claims'::regclass::oid::text then
+    if not found or (select origin from dblock.ledger) is distinct from dblock.origin() then
         raise 'this connection is no longer the member''s' using errcode = 'DL001';
     end if;
     live := dblock.live_bridges(me);

@@ -1,0 +1,16 @@
+alter table dblock.ledger
+    drop column if exists expected,
+    -- The members that the latest loss took, and that have yet to come back. See dblock.expect.
+    add column if not exists lost_members jsonb not null default '[]',
+    -- What dblock.origin returned, as last seen.
+    add column if not exists origin text;
+drop function if exists dblock.expect(int, int, boolean);
+
+-- Has one row, which is never changed. So its xmin changes only if the ledger's data is loaded again.
+create table if not exists dblock.first_row ();
+insert into dblock.first_row select where not exists (select from dblock.first_row);
+
+-- A ledger that has not been restored since it was last seen must not look as if it had.
+update dblock.ledger
+set origin = (select oid from pg_database where datname = current_database()) || '/' || (select string_agg(xmin::text, '/') from dblock.first_row)
+where origin is null and split_part(history, '/', 1) = 'dblock.claims'::regclass::oid::text;
