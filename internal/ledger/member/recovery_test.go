@@ -78,7 +78,7 @@ func TestConfirmEndsAMemberWhoseLedgerWasRestored(t *testing.T) {
 			db := postgres.Database(t)
 			east := join(t, db, "east")
 			must(t, east.Confirm(t.Context()))
-			exec(t, db.Connect(t), "update dblock.ledger set history = 'before the restore'")
+			exec(t, db.Connect(t), "update dblock.ledger set origin = 'before the restore'")
 			for _, cluster := range arrivals {
 				join(t, db, cluster)
 			}
