@@ -66,7 +66,7 @@ type Peer struct {
 	// reference is its Secret, as NAMESPACE/NAME, or default for its own database.
 	Reference string `json:"reference"`
 
-	// unlisted is true once it is known to have left the ledger, or not to have come there yet. A recovery does not wait for such a peer.
+	// unlisted is true if the ledger did not list this peer when last seen outside a recovery. The next recovery does not wait for it.
 	// +optional
 	Unlisted bool `json:"unlisted,omitempty"`
 }

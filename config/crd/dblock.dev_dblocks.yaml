@@ -501,9 +501,9 @@ spec:
                             or default for its own database.
                           type: string
                         unlisted:
-                          description: unlisted is true once it is known to have left
-                            the ledger, or not to have come there yet. A recovery
-                            does not wait for such a peer.
+                          description: unlisted is true if the ledger did not list
+                            this peer when last seen outside a recovery. The next
+                            recovery does not wait for it.
                           type: boolean
                       required:
                       - cluster

@@ -235,19 +235,21 @@ func (k *keeper) join(ctx context.Context, from source) error {
 	return nil
 }
 
-// bringHolds copies from retired members what the cluster may not show: the holds of Jobs and
-// runs between their pods, and the record of what was let in, which a restored cluster can lack.
+// bringHolds copies from retired members the holds that the cluster may not show: those of Jobs
+// and runs between their pods, and those whose work was let in, which a restored cluster can lack.
 func (k *keeper) bringHolds(ctx context.Context, joined *member.Member) (err error) {
+	// At a later join, what a retired member has recorded as let in may have ended long ago.
+	justMoved := k.member == nil
 	for _, retired := range k.retired {
 		for _, row := range retired.Rows() {
-			letIn := row.Claim.LetIn || slices.ContainsFunc(row.Pods, func(p ledger.Pod) bool { return p.LetIn })
+			letIn := justMoved && (row.Claim.LetIn || slices.ContainsFunc(row.Pods, func(p ledger.Pod) bool { return p.LetIn }))
 			lasts := row.Mark == "" && (row.Claim.Kind == ledger.KindJob || row.Claim.Kind == ledger.KindRun)
 			switch there := joined.Lookup(row.Claim.Ref); {
-			case row.State != ledger.StateHeld || row.Mark == ledger.MarkConflict:
-			case !there.Granted() && (letIn || lasts), there.Granted() && there.Token < row.Token:
+			case row.State != ledger.StateHeld || row.Mark == ledger.MarkConflict || !letIn && !lasts:
+			case !there.Granted() || there.Token < row.Token:
 				err = joined.Reassert(ctx, row.Claim, row.Token, row.Slot, row.Pods)
-			case letIn && there.Token == row.Token && k.member == nil:
-				// A hold that was put back from its pods, or came in a dump, lacks that record. At a later join, this row is out of date.
+			case letIn && there.Token == row.Token:
+				// A row that was put back from its pods, or came in a dump, has no LetIn.
 				err = joined.RecordLetIn(ctx, row.Claim, row.Pods)
 			}
 			if err != nil && !ledger.BadData(err) {

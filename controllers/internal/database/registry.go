@@ -90,7 +90,8 @@ type Listener interface {
 	InUse(context.Context, Ref) bool
 	// BoundTo reports whether any lock is bound to an address that the reference once led to.
 	BoundTo(ctx context.Context, ref Ref, address string) bool
-	// RecordedMembers returns those that locks' bindings list for the ledger which a reference has reached. cluster is this one's UID.
+	// RecordedMembers returns the other members that locks' bindings show on the ledger which
+	// a reference has reached: its peers, and this cluster's other references. cluster is this one's UID.
 	RecordedMembers(ctx context.Context, ref Ref, cluster, address, ledgerID string) ([]ledger.MemberName, error)
 	// The rest must not block.
 	SessionLost()

@@ -70,8 +70,8 @@ func (r *Reconciler) holdOf(ctx context.Context, dblock *v1alpha1.DBLock, sessio
 	return old, hold, err
 }
 
-// forceEverywhere frees a hold in a session's ledger, and in any that it has moved from.
-func (r *Reconciler) forceEverywhere(ctx context.Context, session *member.Member, hold *ledger.Row) error {
+// force frees a hold in a session's ledger, and in those that it has moved from and that are still connected.
+func (r *Reconciler) force(ctx context.Context, session *member.Member, hold *ledger.Row) error {
 	for _, found := range r.Ledgers.Databases.Find(hold.Claim.Ref) {
 		if found.Retired && found.Member != session && found.Row.Token == hold.Token {
 			// An old ledger that fails must not keep the lock held in the new one.
@@ -102,7 +102,7 @@ func (r *Reconciler) forceRelease(ctx context.Context, dblock *v1alpha1.DBLock) 
 	default:
 		session, hold, err := r.holdOf(ctx, dblock, state.Member, token)
 		if result.Message = refusal(dblock, hold); err == nil && result.Message == "" {
-			err = r.forceEverywhere(ctx, session, hold)
+			err = r.force(ctx, session, hold)
 			result.Released, result.Message = true, "force-released "+hold.Claim.Holder
 		}
 		if err != nil {

@@ -48,18 +48,18 @@ func (r *Router) RecordedMembers(ctx context.Context, db database.Ref, cluster, 
 	members := sets.New[ledger.MemberName]()
 	for i := range locks {
 		lock, bound := &locks[i], locks[i].Status.Binding
-		switch its := backend.RefOf(lock.Namespace, terms.Database(bound.Secret)); {
+		switch lockDB := backend.RefOf(lock.Namespace, terms.Database(bound.Secret)); {
 		case bound.Ledger != ledgerID || terms.Database(bound.Secret) != terms.DatabaseOf(lock):
-			// Nothing keeps such a binding up to date.
-		case its == db:
+			// A lock that is on another ledger, or is leaving its Secret, doesn't keep its peers up to date.
+		case lockDB == db:
 			for _, peer := range bound.Peers {
 				if !peer.Unlisted {
 					members.Insert(ledger.MemberName{Cluster: peer.Cluster, Reference: peer.Reference})
 				}
 			}
 		case !drained(lock):
-			// That member names its own peers as it joins.
-			members.Insert(ledger.MemberName{Cluster: cluster, Reference: its.String()})
+			// The member for this other Secret will name its own peers as it joins.
+			members.Insert(ledger.MemberName{Cluster: cluster, Reference: lockDB.String()})
 		}
 	}
 	return members.UnsortedList(), err

@@ -23,6 +23,7 @@ func (m *Member) Settle(ctx context.Context) error {
 // database stood in its place, and which members a recovery must wait for.
 func (m *Member) expectOthers(options Options) (err error) {
 	previous := options.Previous
+	// With no previous member, only what is on record for this very ledger counts.
 	sameLedger := previous == nil || previous.ledgerID == m.ledgerID
 	replaced := previous != nil && sameLedger && previous.instance != m.instance
 	if replaced {

@@ -10,7 +10,7 @@ drop function if exists dblock.expect(int, int, boolean);
 create table if not exists dblock.first_row ();
 insert into dblock.first_row select where not exists (select from dblock.first_row);
 
--- A ledger that has not been restored since it was last seen must not look as if it had.
+-- Without this the next member would take the migration for a restore. If the oid in the history is out of date, there has been one.
 update dblock.ledger
 set origin = (select oid from pg_database where datname = current_database()) || '/' || (select string_agg(xmin::text, '/') from dblock.first_row)
 where origin is null and split_part(history, '/', 1) = 'dblock.claims'::regclass::oid::text;

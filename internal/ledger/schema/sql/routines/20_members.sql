@@ -41,7 +41,7 @@ begin
     perform dblock.check_session(me);
 end $$;
 
--- Changes on a promotion (the timeline) and on a restore (that, or the oid).
+-- Changes on a promotion or a recovery to a point in time (the timeline), which keep the origin, and on a restore into new tables.
 create or replace function dblock.history() returns text
 language plpgsql as $$
 declare

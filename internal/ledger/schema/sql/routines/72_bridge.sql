@@ -125,7 +125,7 @@ create or replace procedure dblock.bridge(me int, its_session uuid, locks jsonb,
 language plpgsql as $$
 declare
     its_id int := dblock.lay_bridge(me, its_session, locks);
-    -- A restore makes a new table.
+    -- The restore of a whole dump makes a new table.
     ledger oid := to_regclass('dblock.claims');
     seen bigint := -1;
     latest bigint;
