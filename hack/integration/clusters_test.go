@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 
@@ -122,4 +123,19 @@ func TestHolderKeepsItsLockThroughAShortAbsence(t *testing.T) {
 	})
 	west.exit(run, 0)
 	east.awaitStart("job/next")
+}
+
+func TestNoTakeoverCountsAgainstAClusterThatIsHereThroughAnotherSecret(t *testing.T) {
+	e := setup(t)
+	old := newSecret("credentials", keys{"uri": e.db.URL()})
+	lock := func() *v1alpha1.DBLock { return withPolicy(newLock(orders), v1alpha1.Policy{TakeoverAfterSeconds: 1}) }
+	e.create(old, withSecret(lock(), "credentials"), newJob("first", orders))
+	e.awaitStart("job/first")
+	e.delete(lock())
+	e.create(lock(), newJob("next", orders))
+	e.awaitQueue(orders, "job/first", "job/next")
+	e.delete(old)
+	e.restartController()
+	e.awaitRemark(orders, "through any Secret")
+	e.wantNoStartFor(5*time.Second, "job/next")
 }

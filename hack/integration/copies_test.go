@@ -89,3 +89,54 @@ func TestVacuumFullIsNoLoss(t *testing.T) {
 	e.handOver(run, 0)
 	e.awaitSQL(e.db, "SELECT recovered_at IS NULL FROM dblock.ledger")
 }
+
+func TestAMoveToACopyWaitsForAHolderWhoseRowItHas(t *testing.T) {
+	east, west := setupTwo(t)
+	old, run := shareThroughSecrets(east, west)
+	moved := east.copyAsTemplate(old, old.Name+"_copy")
+	east.awaitSQL(old, "SELECT count(*) = 2 FROM dblock.members JOIN pg_stat_activity USING (pid)")
+	east.repoint("credentials", moved.URL())
+	east.awaitSQL(moved, "SELECT bool_or(settled) AND NOT bool_and(settled) FROM dblock.members")
+	// This ends the copy's recovery, as 30 seconds would.
+	east.exec(moved, "UPDATE dblock.members SET settled = true")
+	east.wantChangeToWaitFor(orders, west.seenFromAfar("job/first"), "next")
+
+	west.repoint("credentials", moved.URL())
+	east.awaitStatus(orders, "the new ledger", func(s v1alpha1.DBLockStatus) bool { return strings.HasSuffix(s.Binding.Database, moved.Name) })
+	east.wantNoStart("job/next")
+	west.exit(run, 0)
+	east.awaitStart("job/next")
+}
+
+func TestALogicalReplicaOfTheLedgerIsRefused(t *testing.T) {
+	t.Parallel()
+	server, e := pgtest.ForTest(t, pgtest.Options{Settings: map[string]string{"wal_level": "logical"}}), newEnv(t)
+	e.startController(e.controllerOptions())
+	old, replica := server.Database(t), server.Database(t)
+	e.create(newSecret("credentials", keys{"uri": old.URL()}), withSecret(newLock(orders), "credentials"))
+	e.awaitBound(orders)
+	tables := filepath.Join(t.TempDir(), "dump")
+	e.tool("pg_dump", "--schema-only", "--format=custom", "--file="+tables, old.URL())
+	e.tool("pg_restore", "--no-owner", "--no-privileges", "--dbname="+replica.URL(), tables)
+	publisher, subscriber := server.Superuser(old.Name), server.Superuser(replica.Name)
+	e.exec(publisher, "CREATE PUBLICATION everything FOR ALL TABLES")
+	// On one server, a subscription that made its own slot would wait for itself.
+	e.exec(publisher, "SELECT pg_create_logical_replication_slot('cutover', 'pgoutput')")
+	e.exec(subscriber, fmt.Sprintf("CREATE SUBSCRIPTION cutover CONNECTION '%s' PUBLICATION everything WITH (create_slot = false)", publisher.URL()))
+	e.awaitSQL(subscriber, "SELECT bool_and(srsubstate IN ('s', 'r')) FROM pg_subscription_rel")
+
+	e.repoint("credentials", replica.URL())
+	e.wantMention(e.awaitNotReady(orders, v1alpha1.ReasonStandby), "disable the subscription")
+	e.exec(subscriber, "DROP SUBSCRIPTION cutover")
+	e.create(newJob("next", orders))
+	e.awaitStart("job/next")
+}
+
+func TestALedgerThatWasEmptiedSaysSo(t *testing.T) {
+	e := setup(t)
+	e.create(newLock(orders))
+	e.awaitBound(orders)
+	e.exec(e.db, "TRUNCATE dblock.ledger")
+	e.restartController()
+	e.wantMention(e.awaitNotReady(orders, v1alpha1.ReasonLedgerMissing), "drop schema dblock cascade")
+}

@@ -10,6 +10,8 @@ import (
 // Entry is any member's claim, without its pods.
 type Entry struct {
 	Row
+	// Member is as in the ledger's list of those that are present.
+	Member      int32  `json:"member"`
 	Cluster     string `json:"cluster"`
 	ClusterName string `json:"cluster_name"`
 	// Joined names the first ten of its pods that have joined it.

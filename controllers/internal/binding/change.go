@@ -159,8 +159,10 @@ func (c change) leaveLedger(ctx context.Context, due bool) (Step, error) {
 	holders = slices.DeleteFunc(holders, func(h ledger.Entry) bool {
 		// Clusters that have all come here have brought their holds, and may have left rows behind.
 		leftBehind := h.Cluster != c.ClusterUID && !h.AbsentSince.IsZero() && len(absent) == 0 && len(c.bound.Peers) > 0
-		return leftBehind || !c.inTheWay(h.Claim, false) ||
-			slices.ContainsFunc(moved, func(m ledger.Entry) bool { return m.Cluster == h.Cluster && m.Claim.Ref == h.Claim.Ref })
+		return leftBehind || !c.inTheWay(h.Claim, false) || slices.ContainsFunc(moved, func(m ledger.Entry) bool {
+			// A copy of the old ledger has rows of members that have yet to come, and of earlier turns.
+			return m.Cluster == h.Cluster && m.Claim.Ref == h.Claim.Ref && m.Token >= h.Token && slices.Contains(c.session.Health().Present, m.Member)
+		})
 	})
 	if len(holders) > 0 {
 		step := c.waitFor(holders, "database "+c.bound.Database)

@@ -34,6 +34,7 @@ func diagnose(address string, err error) *cause.Cause {
 		{pglock.ErrPooled, v1alpha1.ReasonTransactionPooling},
 		{secret.ErrLocalHost, v1alpha1.ReasonSecretInvalid},
 		{pglock.ErrStandby, v1alpha1.ReasonStandby},
+		{schema.ErrSubscribed, v1alpha1.ReasonStandby},
 		{schema.ErrTooNew, v1alpha1.ReasonLedgerTooNew},
 		{member.ErrReadOnly, v1alpha1.ReasonDatabaseRefused},
 		{ErrCluster, v1alpha1.ReasonRecovering},

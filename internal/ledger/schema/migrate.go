@@ -14,6 +14,8 @@ var (
 	ErrTooNew = errors.New("the ledger is newer than this controller: upgrade the controller")
 	// ErrPartial means that a restore is under way, or has failed half way.
 	ErrPartial = errors.New("only a part of the ledger is there, as during a restore")
+	// ErrSubscribed means that logical replication may overwrite the ledger at any time.
+	ErrSubscribed = errors.New("a subscription writes to its ledger, so it is a replica: disable the subscription, or leave the schema dblock out of it")
 )
 
 // State is how a database's ledger compares with a schema.
@@ -74,21 +76,32 @@ const inspection = `select current_user, current_database(),
 		then exists (select from pg_proc p join pg_namespace n on n.oid = pronamespace where nspname = 'dblock' and proname = 'absent_since')
 		else exists (select from pg_class c join pg_namespace n on n.oid = relnamespace
 			where nspname = 'dblock' and relname in ('ledger', 'members', 'claims', 'wants', 'fences', 'successes')
-				and not exists (select from pg_constraint where conrelid = c.oid and contype = 'p')) end
+				and not exists (select from pg_constraint where conrelid = c.oid and contype = 'p')) end,
+	array(select distinct srsubid from pg_subscription_rel join pg_class c on c.oid = srrelid join pg_namespace n on n.oid = relnamespace where nspname = 'dblock')
 from pg_tables where schemaname = 'dblock'`
 
 // Inspect only reads, so it needs no right to DDL and holds up no member. It fails with
-// [ErrTooNew] or [ErrPartial] for a ledger that this schema can neither use nor migrate.
+// [ErrTooNew], [ErrPartial] or [ErrSubscribed] for a ledger that this schema can neither use nor migrate.
 func (s Schema) Inspect(ctx context.Context, conn *pgx.Conn) (found Installation, err error) {
 	err = pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, "set local search_path = pg_catalog, pg_temp"); err != nil {
 			return err
 		}
-		var exists, partial bool
-		if err := tx.QueryRow(ctx, inspection).Scan(&found.Role, &found.Database, &exists, &found.Owned, &partial); err != nil {
+		var exists, partial, subscribed bool
+		var subscriptions []uint32
+		if err := tx.QueryRow(ctx, inspection).Scan(&found.Role, &found.Database, &exists, &found.Owned, &partial, &subscriptions); err != nil {
 			return err
 		}
+		// Only then, since some hosted servers let nobody read pg_subscription.
+		if len(subscriptions) > 0 {
+			const enabled = "select exists (select from pg_subscription where oid = any ($1) and subenabled)"
+			if err := tx.QueryRow(ctx, enabled, subscriptions).Scan(&subscribed); err != nil {
+				return err
+			}
+		}
 		switch {
+		case subscribed:
+			return ErrSubscribed
 		case partial:
 			return ErrPartial
 		case !exists:
@@ -97,10 +110,11 @@ func (s Schema) Inspect(ctx context.Context, conn *pgx.Conn) (found Installation
 		// An older ledger has no column for the fingerprint.
 		const versionAndFingerprint = "select version, coalesce((to_jsonb(l) ->> 'fingerprint')::bytea = (%s), false) from dblock.ledger l"
 		var unaltered bool
-		if err := tx.QueryRow(ctx, fmt.Sprintf(versionAndFingerprint, s.fingerprint())).Scan(&found.Version, &unaltered); err != nil {
+		switch err := tx.QueryRow(ctx, fmt.Sprintf(versionAndFingerprint, s.fingerprint())).Scan(&found.Version, &unaltered); {
+		case errors.Is(err, pgx.ErrNoRows):
+			return ErrPartial
+		case err != nil:
 			return err
-		}
-		switch {
 		case found.Version > s.Version():
 			return ErrTooNew
 		case found.Version == s.Version() && unaltered:

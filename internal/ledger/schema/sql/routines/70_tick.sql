@@ -23,7 +23,11 @@ begin
     where c.state = 'held' and c.claim ? 'takeoverAfterSeconds' and a.member <> all (present)
         and (select version from dblock.members where id = a.member) = (select version from dblock.ledger)
         and a.since >= pg_postmaster_start_time()
-        and clock_timestamp() >= a.since + make_interval(secs => (c.claim ->> 'takeoverAfterSeconds')::bigint);
+        -- Its controller is not gone if it was here lately through another Secret.
+        and not exists (
+            select from dblock.members own join dblock.members m using (cluster) left join dblock.absences gone on gone.member = m.id
+            where own.id = a.member and (m.id = any (present) or gone.since is null
+                or clock_timestamp() < gone.since + make_interval(secs => (c.claim ->> 'takeoverAfterSeconds')::bigint)));
 end $$;
 
 -- Holders that clash with an older one since a re-assertion. The pause lets
