@@ -81,6 +81,8 @@ const (
 	// AnnotationClaim is the controller's own record of a hold, from which it
 	// can restore the ledger.
 	AnnotationClaim = "dblock.dev/claim"
+	// AnnotationRequest, on a Job, names the request that it waits for. Admission then keeps its podReplacementPolicy.
+	AnnotationRequest = "dblock.dev/request"
 	// AnnotationPartOf is a PartOf, as JSON.
 	AnnotationPartOf = "dblock.dev/part-of"
 	// AnnotationVoided gets a unique value, to defeat a write still in flight.

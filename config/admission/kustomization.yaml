@@ -3,6 +3,7 @@ kind: Kustomization
 resources:
   - annotations.yaml
   - hooks.yaml
+  - jobs.yaml
   - pods.yaml
   - rollouts.yaml
   - templates.yaml

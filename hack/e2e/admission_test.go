@@ -202,6 +202,25 @@ func (ns *namespace) applyMutatingOverlay() string {
 }
 
 // Not parallel: while the overlay is on, no label is refused for lack of a gate.
+func TestARequestsJobKeepsItsReplacementPolicyWhileItHasAPod(t *testing.T) {
+	t.Parallel()
+	ns := newNamespace(t)
+	ns.awaitRefusals()
+	request, template := newRequest("upgrade", "schema"), newTemplate("")
+	template.Labels, template.Spec.SchedulingGates = nil, nil
+	job := newJob("upgrade", template)
+	request.Spec.Holder.Kind = v1alpha1.HolderJob
+	ns.create(request, job)
+	ns.awaitLock("upgrade", inPhase(v1alpha1.PhaseAcquired))
+	ns.awaitPods("job/upgrade", 1, running)
+
+	const edit = `{"spec": {"podReplacementPolicy": "TerminatingOrFailed"}}`
+	wantVerdict(t, "an edit under a pod", ns.tryPatch(job, edit), "podReplacementPolicy: Failed")
+	wantVerdict(t, "another edit", ns.tryPatch(job, `{"spec": {"activeDeadlineSeconds": 600}}`), "")
+	ns.finish("job/upgrade", 0)
+	ns.eventually(func() error { return ns.tryPatch(job, edit) })
+}
+
 func TestMutatingOverlayMakesTheLabelEnough(t *testing.T) {
 	ns := newNamespace(t)
 	overlay := ns.applyMutatingOverlay()

@@ -132,6 +132,7 @@ func pod(name string, edits ...sample.Edit) edit {
 
 func withJob(s *scene) {
 	s.job = &batchv1.Job{ObjectMeta: sample.Meta(sample.Job.Name), Spec: batchv1.JobSpec{Completions: new(int32(1)), PodReplacementPolicy: new(batchv1.Failed)}}
+	object.Annotate(s.job, v1alpha1.AnnotationRequest, "r")
 	s.job.UID = "job-uid"
 }
 

@@ -144,19 +144,20 @@ func (q request) showHeld(v View) (effects effect.List) {
 }
 
 // prepareJob keeps the holder's Job from replacing a pod that is still terminating: the new pod would
-// pass the same wait, and run beside it. Under once the Job gets the finalizer too, or
-// ttlSecondsAfterFinished could remove it before its success was seen.
+// pass the same wait, and run beside it. Its annotation has admission refuse an edit, which we would undo
+// too late. Under once the Job gets the finalizer too, or ttlSecondsAfterFinished could remove it before its success was seen.
 func (q request) prepareJob(v View) effect.List {
 	job := q.holder.job
 	if job == nil || object.Deleting(job) {
 		return nil
 	}
 	keep := v.Row.Granted() && v.Row.Claim.Once != nil && !object.HasFinalizer(job)
-	if !keep && ptr.Deref(job.Spec.PodReplacementPolicy, "") == batchv1.Failed {
+	if !keep && ptr.Deref(job.Spec.PodReplacementPolicy, "") == batchv1.Failed && job.Annotations[v1alpha1.AnnotationRequest] != "" {
 		return nil
 	}
 	return effect.List{effect.Edit("prepare", job, func(job *batchv1.Job) {
 		job.Spec.PodReplacementPolicy = new(batchv1.Failed)
+		object.Annotate(job, v1alpha1.AnnotationRequest, q.ref.Name)
 		if keep {
 			object.AddFinalizer(job)
 		}

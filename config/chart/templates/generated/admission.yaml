@@ -159,6 +159,34 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   {{ include "dblock.labels" (list $) }}
+  name: dblock-jobs
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: oldObject.metadata.?annotations[?'dblock.dev/request'].hasValue()
+      && oldObject.status.?active.orValue(0) + oldObject.status.?terminating.orValue(0)
+      > 0
+    name: at-work-under-a-request
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - jobs
+  validations:
+  - expression: oldObject.spec.?podReplacementPolicy != optional.of('Failed') || object.spec.?podReplacementPolicy
+      == optional.of('Failed')
+    message: 'the Job waits for a lock in its pods, so a replacement must not start
+      beside a pod that is still stopping. Set under spec: podReplacementPolicy: Failed'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{ include "dblock.labels" (list $) }}
   name: dblock-pods
 spec:
   failurePolicy: Fail
@@ -338,6 +366,16 @@ spec:
   policyName: dblock-hooks
   validationActions:
   - Warn
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  {{ include "dblock.labels" (list $) }}
+  name: dblock-jobs
+spec:
+  policyName: dblock-jobs
+  validationActions:
+  - Deny
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
