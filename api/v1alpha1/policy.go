@@ -37,9 +37,9 @@ type Policy struct {
 	// +optional
 	OnSessionLoss SessionLossPolicy `json:"onSessionLoss,omitempty"`
 
-	// takeoverAfterSeconds lets other clusters take the lock from a holder whose
-	// controller has been gone this long. The holder may still be running then,
-	// so it should fence its writes. The default is never.
+	// takeoverAfterSeconds lets others take the lock from a holder whose
+	// controller has had no session through the holder's Secret for this long. The
+	// holder may still be running then, so it should fence its writes. The default is never.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	TakeoverAfterSeconds int32 `json:"takeoverAfterSeconds,omitempty"`

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 
@@ -125,17 +124,23 @@ func TestHolderKeepsItsLockThroughAShortAbsence(t *testing.T) {
 	east.awaitStart("job/next")
 }
 
-func TestNoTakeoverCountsAgainstAClusterThatIsHereThroughAnotherSecret(t *testing.T) {
-	e := setup(t)
-	old := newSecret("credentials", keys{"uri": e.db.URL()})
-	lock := func() *v1alpha1.DBLock { return withPolicy(newLock(orders), v1alpha1.Policy{TakeoverAfterSeconds: 1}) }
-	e.create(old, withSecret(lock(), "credentials"), newJob("first", orders))
-	e.awaitStart("job/first")
-	e.delete(lock())
-	e.create(lock(), newJob("next", orders))
-	e.awaitQueue(orders, "job/first", "job/next")
-	e.delete(old)
-	e.restartController()
-	e.awaitRemark(orders, "through any Secret")
-	e.wantNoStartFor(5*time.Second, "job/next")
+func TestNoTakeoverCountsAgainstAClusterThatHasYetToComeToACopy(t *testing.T) {
+	east, west := setupTwo(t)
+	east.mayOverlap(orders)
+	west.create(withPolicy(newLock(orders), v1alpha1.Policy{TakeoverAfterSeconds: 1}), newJob("holder", orders))
+	run := west.awaitStart("job/holder")
+	east.create(newLock(orders))
+	east.enqueue(newJob("next", orders))
+	restore := east.dumpDatabase()
+	east.must(east.controller.Kill())
+	west.must(west.controller.Kill())
+	restore()
+	east.must(east.controller.Start())
+	east.awaitRemark(orders, "this ledger is a copy")
+	east.consistently(func() error { return east.fence(run.Token) })
+
+	west.must(west.controller.Start())
+	east.awaitSQL(east.db, "SELECT bool_and(settled) FROM dblock.members")
+	west.must(west.controller.Kill())
+	east.wantFencedOut(run, east.awaitStart("job/next"))
 }

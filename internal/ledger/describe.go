@@ -20,6 +20,8 @@ type Entry struct {
 	AbsentSince time.Time `json:"absent_since"`
 	// AwaitsUpgrade: the ledger has been migrated since its member was last connected.
 	AwaitsUpgrade bool `json:"awaits_upgrade"`
+	// Copied: the ledger has been restored or copied since then.
+	Copied bool `json:"copied"`
 }
 
 // Description is who holds and who waits, across all members.

@@ -352,9 +352,9 @@ spec:
                 type: object
               takeoverAfterSeconds:
                 description: |-
-                  takeoverAfterSeconds lets other clusters take the lock from a holder whose
-                  controller has been gone this long. The holder may still be running then,
-                  so it should fence its writes. The default is never.
+                  takeoverAfterSeconds lets others take the lock from a holder whose
+                  controller has had no session through the holder's Secret for this long. The
+                  holder may still be running then, so it should fence its writes. The default is never.
                 format: int32
                 maximum: 2147483647
                 minimum: 1

@@ -171,7 +171,7 @@ begin
     select left_in_term into bequeathed from dblock.members where id = me;
     -- The server reuses pids.
     update dblock.members set pid = null where pid = pg_backend_pid();
-    update dblock.members set pid = pg_backend_pid(), session = mine, cluster_name = name, version = its_version, left_in_term = null, retired = false,
+    update dblock.members set pid = pg_backend_pid(), session = mine, cluster_name = name, version = its_version, origin = now_origin, left_in_term = null, retired = false,
         awaited_until = coalesce(awaited_until, clock_timestamp() + interval '{{rejoin}}')
     where id = me;
     perform dblock.take_places(me);

@@ -16,18 +16,15 @@ end $$;
 
 -- The holds to take over. A member that has yet to arrive at this version of the ledger
 -- is absent because it is shut out, so its cluster may be alive and its holders running.
+-- One that has yet to arrive at this copy of the ledger may be at work on the original.
 create or replace function dblock.overdue(present int[]) returns setof dblock.claims
 language plpgsql as $$
 begin
     return query select c.* from dblock.absences a join dblock.claims c on c.member = a.member
     where c.state = 'held' and c.claim ? 'takeoverAfterSeconds' and a.member <> all (present)
-        and (select version from dblock.members where id = a.member) = (select version from dblock.ledger)
+        and exists (select from dblock.members m join dblock.ledger using (version, origin) where m.id = a.member)
         and a.since >= pg_postmaster_start_time()
-        -- Its controller is not gone if it was here lately through another Secret.
-        and not exists (
-            select from dblock.members own join dblock.members m using (cluster) left join dblock.absences gone on gone.member = m.id
-            where own.id = a.member and (m.id = any (present) or gone.since is null
-                or clock_timestamp() < gone.since + make_interval(secs => (c.claim ->> 'takeoverAfterSeconds')::bigint)));
+        and clock_timestamp() >= a.since + make_interval(secs => (c.claim ->> 'takeoverAfterSeconds')::bigint);
 end $$;
 
 -- Holders that clash with an older one since a re-assertion. The pause lets
