@@ -12,10 +12,10 @@ spec:
         resources: [jobs]
         operations: [UPDATE]
   matchConditions:
-    - name: at-work-under-a-request
+    - name: unfinished-under-a-request
       expression: >-
         oldObject.metadata.?annotations[?'dblock.dev/request'].hasValue() &&
-        oldObject.status.?active.orValue(0) + oldObject.status.?terminating.orValue(0) > 0
+        !oldObject.status.?conditions.orValue([]).exists(c, c.type in ['Complete', 'Failed'] && c.status == 'True')
   validations:
     - expression: >-
         oldObject.spec.?podReplacementPolicy != optional.of('Failed') || object.spec.?podReplacementPolicy == optional.of('Failed')

@@ -202,7 +202,7 @@ func (ns *namespace) applyMutatingOverlay() string {
 }
 
 // Not parallel: while the overlay is on, no label is refused for lack of a gate.
-func TestARequestsJobKeepsItsReplacementPolicyWhileItHasAPod(t *testing.T) {
+func TestARequestsJobKeepsItsReplacementPolicyUntilItHasFinished(t *testing.T) {
 	t.Parallel()
 	ns := newNamespace(t)
 	ns.awaitRefusals()

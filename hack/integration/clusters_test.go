@@ -136,11 +136,32 @@ func TestNoTakeoverCountsAgainstAClusterThatHasYetToComeToACopy(t *testing.T) {
 	west.must(west.controller.Kill())
 	restore()
 	east.must(east.controller.Start())
-	east.awaitRemark(orders, "this ledger is a copy")
+	east.awaitRemark(orders, "at work on another database")
 	east.consistently(func() error { return east.fence(run.Token) })
 
 	west.must(west.controller.Start())
 	east.awaitSQL(east.db, "SELECT bool_and(settled) FROM dblock.members")
 	west.must(west.controller.Kill())
 	east.wantFencedOut(run, east.awaitStart("job/next"))
+}
+
+func TestNoTakeoverCountsAgainstAClusterThatHasMoved(t *testing.T) {
+	east, west := setupTwo(t)
+	old, moved := east.tenantDatabase(), east.tenantDatabase()
+	for _, e := range []*env{east, west} {
+		lock := withPolicy(withSecret(newLock(orders), "credentials"), v1alpha1.Policy{TakeoverAfterSeconds: 1})
+		e.create(newSecret("credentials", keys{"uri": old.URL()}), lock)
+	}
+	west.create(newJob("holder", orders))
+	run := west.awaitStart("job/holder")
+	east.enqueue(newJob("next", orders))
+	west.repoint("credentials", moved.URL())
+	east.awaitSQL(old, "SELECT bool_or(retired) FROM dblock.members")
+	east.exec(old, "SELECT pg_terminate_backend(pid) FROM dblock.members WHERE retired")
+	east.awaitRemark(orders, "at work on another database")
+	east.wantNoStartFor(4*grace, "job/next")
+
+	west.repoint("credentials", old.URL())
+	east.awaitSQL(old, "SELECT bool_and(NOT retired AND state <> 'ended') FROM dblock.members JOIN dblock.claims ON member = id")
+	west.wantRunning(run)
 }

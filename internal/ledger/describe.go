@@ -20,8 +20,8 @@ type Entry struct {
 	AbsentSince time.Time `json:"absent_since"`
 	// AwaitsUpgrade: the ledger has been migrated since its member was last connected.
 	AwaitsUpgrade bool `json:"awaits_upgrade"`
-	// Copied: the ledger has been restored or copied since then.
-	Copied bool `json:"copied"`
+	// Elsewhere: its member has left for another ledger, or has yet to come to this copy.
+	Elsewhere bool `json:"elsewhere"`
 }
 
 // Description is who holds and who waits, across all members.

@@ -163,9 +163,9 @@ func remarks(lock *v1alpha1.DBLock, entry ledger.Entry, here bool) string {
 	say(absent, "its controller has been gone since %s, so nothing can see it stop", since)
 	say(shutOut, upgradeAdvice, entry.ClusterName)
 	takeover := absent && entry.Claim.TakeoverAfterSeconds > 0
-	say(takeover && !entry.AwaitsUpgrade && !entry.Copied, "it is taken over %d seconds after that", entry.Claim.TakeoverAfterSeconds)
+	say(takeover && !entry.AwaitsUpgrade && !entry.Elsewhere, "it is taken over %d seconds after that", entry.Claim.TakeoverAfterSeconds)
 	say(takeover && entry.AwaitsUpgrade, "it is not taken over, since its controller may only be too old to connect")
-	say(takeover && !entry.AwaitsUpgrade && entry.Copied, "it is not taken over, since this ledger is a copy, and its controller may be on the original")
+	say(takeover && !entry.AwaitsUpgrade && entry.Elsewhere, "it is not taken over, since its controller may be at work on another database")
 	say(absent && entry.State == ledger.StateHeld, "if you are sure that it has stopped, run: %s", howToForce(lock, entry))
 	say(!entry.ReassertedAt.IsZero(), "the ledger had lost this hold, and it was put back")
 	say(entry.Gaps > 0 && entry.ReassertedAt.IsZero(), "%s", cause.Gaps(&entry.Row))

@@ -164,9 +164,9 @@ spec:
   failurePolicy: Fail
   matchConditions:
   - expression: oldObject.metadata.?annotations[?'dblock.dev/request'].hasValue()
-      && oldObject.status.?active.orValue(0) + oldObject.status.?terminating.orValue(0)
-      > 0
-    name: at-work-under-a-request
+      && !oldObject.status.?conditions.orValue([]).exists(c, c.type in ['Complete',
+      'Failed'] && c.status == 'True')
+    name: unfinished-under-a-request
   matchConstraints:
     resourceRules:
     - apiGroups:

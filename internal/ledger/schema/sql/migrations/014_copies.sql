@@ -15,6 +15,6 @@ update dblock.ledger
 set origin = (select oid from pg_database where datname = current_database()) || '/' || (select string_agg(xmin::text, '/') from dblock.first_row)
 where origin is null and split_part(history, '/', 1) = 'dblock.claims'::regclass::oid::text;
 
--- The ledger's origin when the member last arrived.
+-- The ledger's origin when the member last arrived, or null once it has left for another ledger.
 alter table dblock.members add column if not exists origin text;
-update dblock.members set origin = (select origin from dblock.ledger) where origin is null;
+update dblock.members set origin = (select origin from dblock.ledger) where origin is null and not retired;

@@ -73,6 +73,8 @@ begin
     where recovered_at is null or recovered_at < clock_timestamp() - joined_ago;
     if found then
         update dblock.members set settled = false;
+        -- They may have been at work on the other instance since.
+        delete from dblock.absences;
     end if;
 end $$;
 

@@ -106,7 +106,7 @@ create or replace function dblock.retire(me int) returns void
 language plpgsql as $$
 begin
     perform dblock.enter(me);
-    update dblock.members set retired = true where id = me;
+    update dblock.members set retired = true, origin = null where id = me;
 end $$;
 
 -- The holders that came through a lock or have one of keys. any_key adds all

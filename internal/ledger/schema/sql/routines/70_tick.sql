@@ -16,7 +16,7 @@ end $$;
 
 -- The holds to take over. A member that has yet to arrive at this version of the ledger
 -- is absent because it is shut out, so its cluster may be alive and its holders running.
--- One that has yet to arrive at this copy of the ledger may be at work on the original.
+-- One that has left for another ledger, or has yet to come to this copy, may be at work elsewhere.
 create or replace function dblock.overdue(present int[]) returns setof dblock.claims
 language plpgsql as $$
 begin
