@@ -10,6 +10,7 @@ import (
 
 	"dblock.dev/dblock/hack/testenv/pgtest"
 	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/ledger/member"
 )
 
 func passesFence(t *testing.T, conn *pgx.Conn, token int64) bool {
@@ -164,5 +165,30 @@ func TestTokensGrowAfterLostCommits(t *testing.T) {
 	exec(t, client, "update dblock.ledger set last_token = $1", ahead)
 	if third := east.acquire(claim("c", mutex(3)), ledger.Granted).Token; third != ahead+1 {
 		t.Errorf("token %d after %d, with the clock behind", third, ahead)
+	}
+}
+
+func TestTakeoverCountsAnewInADatabaseThatWasSetAside(t *testing.T) {
+	t.Parallel()
+	db, admin := postgres.Database(t), postgres.Superuser("postgres").Connect(t)
+	east, a := join(t, db, "east"), claim("a", mutex(1))
+	a.TakeoverAfterSeconds = 3
+	east.acquire(a, ledger.Granted)
+	east.Close()
+	standIn := db
+	standIn.Name += "_copy"
+	exec(t, admin, fmt.Sprintf("create database %s template %s owner %s", standIn.Name, db.Name, db.User))
+	client := db.Connect(t)
+	exec(t, client, "insert into dblock.absences select id, clock_timestamp() from dblock.members")
+	previous := join(t, standIn, "west")
+	time.Sleep(3 * time.Second)
+
+	back := value[time.Time](t, client, "select clock_timestamp()")
+	west, err := tryJoin(t, db, member.Options{Cluster: "west", Previous: previous.Member})
+	must(t, err)
+	must(t, west.Settle(t.Context()))
+	eventually(t, "the hold is taken over", func() bool { return value[bool](t, client, "select state = 'ended' from dblock.claims") })
+	if after := value[time.Time](t, client, "select clock_timestamp()").Sub(back); after < 3*time.Second {
+		t.Errorf("taken over %s after the database was back", after)
 	}
 }

@@ -80,7 +80,7 @@ func TestAWaiterThatIsPassedStopsWaitingForItsSQLClient(t *testing.T) {
 	}
 }
 
-func TestANewLedgerWaitsForAsManyMembersAsTheOneThatVanished(t *testing.T) {
+func TestANewLedgerWaitsForTheMembersOfTheOneThatVanished(t *testing.T) {
 	t.Parallel()
 	db := postgres.Database(t)
 	west, east := join(t, db, "west"), join(t, db, "east")
