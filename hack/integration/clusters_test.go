@@ -156,12 +156,12 @@ func TestNoTakeoverCountsAgainstAClusterThatHasMoved(t *testing.T) {
 	run := west.awaitStart("job/holder")
 	east.enqueue(newJob("next", orders))
 	west.repoint("credentials", moved.URL())
-	east.awaitSQL(old, "SELECT bool_or(retired) FROM dblock.members")
-	east.exec(old, "SELECT pg_terminate_backend(pid) FROM dblock.members WHERE retired")
+	east.awaitSQL(old, "SELECT bool_or(origin IS NULL) FROM dblock.members")
+	east.exec(old, "SELECT pg_terminate_backend(pid) FROM dblock.members WHERE origin IS NULL")
 	east.awaitRemark(orders, "at work on another database")
 	east.wantNoStartFor(4*grace, "job/next")
 
 	west.repoint("credentials", old.URL())
-	east.awaitSQL(old, "SELECT bool_and(NOT retired AND state <> 'ended') FROM dblock.members JOIN dblock.claims ON member = id")
+	east.awaitSQL(old, "SELECT bool_and(origin IS NOT NULL AND state <> 'ended') FROM dblock.members JOIN dblock.claims ON member = id")
 	west.wantRunning(run)
 }

@@ -275,7 +275,7 @@ func TestAClusterThatHasCalledItsMoveOffHasNotArrived(t *testing.T) {
 	west.awaitSQL(moved, "SELECT to_regclass('dblock.locks') IS NOT NULL")
 	west.awaitSQL(moved, "SELECT EXISTS (SELECT FROM dblock.members WHERE settled)")
 	west.repoint("credentials", old.URL())
-	west.awaitSQL(moved, "SELECT EXISTS (SELECT FROM dblock.members WHERE retired)")
+	west.awaitSQL(moved, "SELECT EXISTS (SELECT FROM dblock.members WHERE origin IS NULL AND cluster_name <> '')")
 
 	east.repointWhileDown(moved.URL())
 	east.awaitChange(orders, "where cluster west")
@@ -474,4 +474,29 @@ func TestASecretThatIsPointedBackLeavesNoHoldBehind(t *testing.T) {
 	e.exit(run, 0)
 	e.awaitLedger(home)
 	e.awaitLedger(away)
+}
+
+func TestAMoveBackAfterAReadOnlyCutoverWaitsForTheOtherCluster(t *testing.T) {
+	east, west := setupTwo(t)
+	server := pgtest.ForTest(t, pgtest.Options{})
+	old, moved := server.Database(t), east.tenantDatabase()
+	for _, e := range []*env{east, west} {
+		e.create(newSecret("credentials", keys{"uri": old.URL()}), withSecret(newLock(orders), "credentials"))
+		e.awaitBound(orders)
+	}
+	// Its hold keeps west's session on the old database.
+	west.create(withSecret(newLock("other"), "credentials"), newPod("long", "other"))
+	west.awaitStart("pod/long")
+	east.setReadOnly(server, "on")
+	for _, e := range []*env{east, west} {
+		e.awaitNotReady(orders, v1alpha1.ReasonDatabaseRefused)
+		e.repoint("credentials", moved.URL())
+	}
+	west.create(newJob("first", orders))
+	west.awaitStart("job/first")
+	east.enqueue(newJob("next", orders))
+
+	east.setReadOnly(server, "off")
+	east.repointWhileDown(old.URL())
+	east.wantChangeToWaitFor(orders, "cluster west", "next")
 }

@@ -17,6 +17,12 @@ import (
 	"dblock.dev/dblock/hack/testenv/relay"
 )
 
+func (e *env) setReadOnly(server *pgtest.Server, value string) {
+	e.Helper()
+	e.exec(server.Superuser("postgres"), "ALTER SYSTEM SET default_transaction_read_only = "+value)
+	e.exec(server.Superuser("postgres"), "SELECT pg_reload_conf()")
+}
+
 func TestADatabaseThatTurnsReadOnlySaysSo(t *testing.T) {
 	t.Parallel()
 	server := pgtest.ForTest(t, pgtest.Options{})
@@ -25,17 +31,13 @@ func TestADatabaseThatTurnsReadOnlySaysSo(t *testing.T) {
 	e.startController(e.controllerOptions())
 	e.create(newLock(orders))
 	e.awaitQueue(orders, "")
-	setReadOnly := func(value string) {
-		e.exec(server.Superuser("postgres"), "ALTER SYSTEM SET default_transaction_read_only = "+value)
-		e.exec(server.Superuser("postgres"), "SELECT pg_reload_conf()")
-	}
 
-	setReadOnly("on")
+	e.setReadOnly(server, "on")
 	e.wantMention(e.awaitNotReady(orders, v1alpha1.ReasonDatabaseRefused), "read-only")
 	e.startPlugin("doctor").wantExit(1, "read-only")
 	e.create(newPod("work", orders))
 	e.wantBlocked(v1alpha1.ReasonDatabaseRefused)
-	setReadOnly("off")
+	e.setReadOnly(server, "off")
 	e.awaitStart("pod/work")
 	e.awaitQueue(orders, "pod/work")
 }

@@ -146,7 +146,7 @@ func (k *keeper) Apply(ctx context.Context, wanted source) *cause.Cause {
 		case same:
 			k.record(wanted)
 		default:
-			// A database that refuses this grants nothing either.
+			// Even if this fails, as on a read-only server, others no longer count the member as having arrived.
 			_ = k.member.Retire(ctx)
 			k.mu.Lock()
 			k.retired = append(k.retired, k.member)

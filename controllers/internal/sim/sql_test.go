@@ -163,7 +163,7 @@ func (e *episode) leftRows() []string {
 		select 'the ' || state || ' claim ' || ref from dblock.claims
 		union all select 'the fence of token ' || token from dblock.fences
 		union all select 'a count of ' || held || ' held mutexes' from dblock.ledger where held <> 0
-		union all select 'an advisory lock' from pg_locks where locktype = 'advisory' and classid <> 1684171883
+		union all select 'an advisory lock' from pg_locks where locktype = 'advisory' and classid not in (1684171883, 1684171885)
 			and database = (select oid from pg_database where datname = current_database())) found (what)`)
 	if left == "" {
 		return nil

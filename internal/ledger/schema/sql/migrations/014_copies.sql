@@ -16,5 +16,5 @@ set origin = (select oid from pg_database where datname = current_database()) ||
 where origin is null and split_part(history, '/', 1) = 'dblock.claims'::regclass::oid::text;
 
 -- The ledger's origin when the member last arrived, or null once it has left for another ledger.
-alter table dblock.members add column if not exists origin text;
-update dblock.members set origin = (select origin from dblock.ledger) where origin is null and not retired;
+alter table dblock.members add column if not exists origin text, drop column if exists retired;
+update dblock.members set origin = (select origin from dblock.ledger) where origin is null;

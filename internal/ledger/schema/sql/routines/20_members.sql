@@ -1,7 +1,7 @@
 -- Members, their presence, and the history of the server.
 --
 -- dblock reserves three classes of two-int advisory keys: 1684171883 ('dblk')
--- for presence, which bridges have too, the next for fenced transactions, and the next for installing.
+-- for presence, which bridges have too, the next for fenced transactions, and the next for installing (0) and for members that have retired.
 
 -- The members whose sessions live. Trying their presence locks is far cheaper
 -- than reading pg_locks, but a session's own lock never stops it.
@@ -173,7 +173,7 @@ begin
     select left_in_term into bequeathed from dblock.members where id = me;
     -- The server reuses pids.
     update dblock.members set pid = null where pid = pg_backend_pid();
-    update dblock.members set pid = pg_backend_pid(), session = mine, cluster_name = name, version = its_version, origin = now_origin, left_in_term = null, retired = false,
+    update dblock.members set pid = pg_backend_pid(), session = mine, cluster_name = name, version = its_version, origin = now_origin, left_in_term = null,
         awaited_until = coalesce(awaited_until, clock_timestamp() + interval '{{rejoin}}')
     where id = me;
     perform dblock.take_places(me);

@@ -105,8 +105,10 @@ end $$;
 create or replace function dblock.retire(me int) returns void
 language plpgsql as $$
 begin
+    -- This lock outlasts a failure of the rest, as on a server that has been made read-only for the move.
+    perform pg_advisory_lock(1684171885, me);
     perform dblock.enter(me);
-    update dblock.members set retired = true, origin = null where id = me;
+    update dblock.members set origin = null where id = me;
 end $$;
 
 -- The holders that came through a lock or have one of keys. any_key adds all
@@ -122,12 +124,12 @@ begin
         order by token));
 end $$;
 
--- The members of other clusters, which get their names with their first session. One that has arrived has put its cluster's holds back.
+-- The members of other clusters, which get their names with their first session. One that has arrived has put its cluster's holds back, and has not retired.
 create or replace function dblock.peers(me int, present int[]) returns jsonb
-language plpgsql stable as $$
+language plpgsql as $$
 begin
     return (
         select jsonb_agg(jsonb_build_object('cluster', cluster, 'cluster_name', cluster_name, 'reference', reference,
-            'arrived', settled and not retired and id = any (present)) order by cluster, reference)
+            'arrived', settled and id = any (present) and pg_try_advisory_xact_lock_shared(1684171885, id)) order by cluster, reference)
         from dblock.members where cluster_name <> '' and cluster <> (select cluster from dblock.members where id = me));
 end $$;

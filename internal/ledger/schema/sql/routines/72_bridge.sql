@@ -133,6 +133,8 @@ declare
 begin
     commit;
     perform pg_advisory_unlock(1684171883, me) where not exists (select from dblock.members where id = me and pid is not null);
+    -- A session that had retired must not mark the member's next one as retired too.
+    perform pg_advisory_unlock(1684171885, me) from pg_locks where pid = pg_backend_pid() and locktype = 'advisory' and (classid, objsubid) = (1684171885, 2);
     perform set_config('application_name', current_setting('application_name') || ' bridge', false);
     commit;
     raise info 'bridging';
