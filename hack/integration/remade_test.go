@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"strings"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -128,4 +129,22 @@ func TestALockThatIsMadeAgainAsItWasWaitsForNoHolder(t *testing.T) {
 	e.delete(pool())
 	e.create(pool(), newJob("second", orders))
 	e.awaitStart("job/second")
+}
+
+func TestALockMadeAgainOnAnotherDatabaseWaitsForAHolderThatHasMovedBefore(t *testing.T) {
+	e := setup(t)
+	old, second := newSecret("old", keys{"uri": e.tenantDatabase().URL()}), e.tenantDatabase()
+	e.create(old, withSecret(newLock(orders), "old"), newJob("first", orders))
+	run := e.awaitStart("job/first")
+	e.repoint("old", second.URL())
+	e.awaitStatus(orders, "the second ledger", func(s v1alpha1.DBLockStatus) bool { return strings.HasSuffix(s.Binding.Database, second.Name) })
+
+	e.delete(newLock(orders))
+	e.create(newSecret("new", keys{"uri": e.tenantDatabase().URL()}), withSecret(newLock(orders), "new"), newJob("next", orders))
+	e.awaitChange(orders, "job/first")
+	e.delete(old)
+	e.restartController()
+	e.wantChangeToWaitFor(orders, "job/first", "next")
+	e.exit(run, 0)
+	e.awaitStart("job/next")
 }

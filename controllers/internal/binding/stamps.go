@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"dblock.dev/dblock/controllers/internal/backend"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/read"
 	"dblock.dev/dblock/controllers/internal/terms"
@@ -27,7 +28,9 @@ func (c change) stampedHolders(ctx context.Context) (holders []ledger.Entry, _ e
 	}
 	seen := map[ledger.Ref]bool{}
 	for _, stamp := range stamps {
-		there := stamp.Address == c.bound.Database || stamp.Ledger == c.bound.Ledger && stamp.Ledger != ""
+		// A stamp names where its hold began. The hold has followed its Secret since.
+		there := stamp.Address == c.bound.Database || stamp.Ledger == c.bound.Ledger && stamp.Ledger != "" ||
+			backend.RefOf(stamp.Claim.Namespace, stamp.Database) == c.oldDatabase()
 		if there && !seen[stamp.Claim.Ref] && c.Tenancy.Allows(stamp.Claim, stamp.Database) {
 			seen[stamp.Claim.Ref] = true
 			holders = append(holders, c.ownHolder(stamp.Claim, stamp.Token))
