@@ -201,7 +201,6 @@ func (ns *namespace) applyMutatingOverlay() string {
 	return overlay
 }
 
-// Not parallel: while the overlay is on, no label is refused for lack of a gate.
 func TestARequestsJobKeepsItsReplacementPolicyUntilItHasFinished(t *testing.T) {
 	t.Parallel()
 	ns := newNamespace(t)
@@ -221,6 +220,7 @@ func TestARequestsJobKeepsItsReplacementPolicyUntilItHasFinished(t *testing.T) {
 	ns.eventually(func() error { return ns.tryPatch(job, edit) })
 }
 
+// Not parallel: while the overlay is on, no label is refused for lack of a gate.
 func TestMutatingOverlayMakesTheLabelEnough(t *testing.T) {
 	ns := newNamespace(t)
 	overlay := ns.applyMutatingOverlay()

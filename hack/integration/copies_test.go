@@ -74,10 +74,7 @@ func TestACopyFromATemplateOrFromDataAloneIsALoss(t *testing.T) {
 			restore()
 			east.awaitNotReady(orders, v1alpha1.ReasonRecovering)
 			east.wantNoStart("job/next")
-			west.must(west.controller.Start())
-			east.awaitQueue(orders, west.seenFromAfar("job/holder"), "job/next")
-			west.exit(run, 0)
-			east.awaitStart("job/next")
+			wantHoldPutBack(east, west, run)
 		})
 	}
 }
@@ -102,7 +99,7 @@ func TestAMoveToACopyWaitsForAHolderWhoseRowItHas(t *testing.T) {
 	east.wantChangeToWaitFor(orders, west.seenFromAfar("job/first"), "next")
 
 	west.repoint("credentials", moved.URL())
-	east.awaitStatus(orders, "the new ledger", func(s v1alpha1.DBLockStatus) bool { return strings.HasSuffix(s.Binding.Database, moved.Name) })
+	east.awaitMoveTo(moved)
 	east.wantNoStart("job/next")
 	west.exit(run, 0)
 	east.awaitStart("job/next")

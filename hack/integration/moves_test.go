@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -36,6 +37,12 @@ func (e *env) repointWhileDown(url string) {
 	e.must(e.controller.Kill())
 	e.repoint("credentials", url)
 	e.must(e.controller.Start())
+}
+
+// awaitMoveTo waits until the lock orders is bound to a database.
+func (e *env) awaitMoveTo(db pgtest.Database) {
+	e.Helper()
+	e.awaitStatus(orders, "the database "+db.Name, func(s v1alpha1.DBLockStatus) bool { return strings.HasSuffix(s.Binding.Database, db.Name) })
 }
 
 func TestTheFirstClusterToMoveWaitsForTheHolderAndClosesTheOldLedger(t *testing.T) {

@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"strings"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -137,7 +136,7 @@ func TestALockMadeAgainOnAnotherDatabaseWaitsForAHolderThatHasMovedBefore(t *tes
 	e.create(old, withSecret(newLock(orders), "old"), newJob("first", orders))
 	run := e.awaitStart("job/first")
 	e.repoint("old", second.URL())
-	e.awaitStatus(orders, "the second ledger", func(s v1alpha1.DBLockStatus) bool { return strings.HasSuffix(s.Binding.Database, second.Name) })
+	e.awaitMoveTo(second)
 
 	e.delete(newLock(orders))
 	e.create(newSecret("new", keys{"uri": e.tenantDatabase().URL()}), withSecret(newLock(orders), "new"), newJob("next", orders))

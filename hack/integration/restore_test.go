@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/hack/testenv/kubetest"
 	"dblock.dev/dblock/hack/testenv/pgtest"
 	"dblock.dev/dblock/hack/testenv/programs"
 )
@@ -44,6 +45,15 @@ func (e *env) dropAndCreateDatabase() {
 	admin := postgres.Superuser("postgres")
 	e.exec(admin, fmt.Sprintf("DROP DATABASE %s WITH (FORCE)", e.db.Name))
 	e.exec(admin, fmt.Sprintf("CREATE DATABASE %s OWNER %s", e.db.Name, e.db.User))
+}
+
+// wantHoldPutBack starts west's controller, and checks that east's job/next waits for west's job/holder to end.
+func wantHoldPutBack(east, west *env, holder kubetest.Run) {
+	east.Helper()
+	west.must(west.controller.Start())
+	east.awaitQueue(orders, west.seenFromAfar("job/holder"), "job/next")
+	west.exit(holder, 0)
+	east.awaitStart("job/next")
 }
 
 func TestARestoreUnderTheControllerHeals(t *testing.T) {
@@ -111,10 +121,7 @@ func TestASnapshotOfTheDiskIsALoss(t *testing.T) {
 	east.create(newJob("next", orders))
 	east.awaitNotReady(orders, v1alpha1.ReasonRecovering)
 	east.wantNoStart("job/next")
-	west.must(west.controller.Start())
-	east.awaitQueue(orders, west.seenFromAfar("job/holder"), "job/next")
-	west.exit(run, 0)
-	east.awaitStart("job/next")
+	wantHoldPutBack(east, west, run)
 }
 
 func TestADatabaseThatIsRenamedBackIntoPlaceIsALoss(t *testing.T) {
@@ -143,10 +150,7 @@ func TestADatabaseThatIsRenamedBackIntoPlaceIsALoss(t *testing.T) {
 	swap(restored.Name, aside)
 	east.awaitNotReady(orders, v1alpha1.ReasonRecovering)
 	east.wantNoStart("job/next")
-	west.must(west.controller.Start())
-	east.awaitQueue(orders, west.seenFromAfar("job/holder"), "job/next")
-	west.exit(run, 0)
-	east.awaitStart("job/next")
+	wantHoldPutBack(east, west, run)
 }
 
 func TestARestartWaitsForNoSecretThatHasGone(t *testing.T) {
@@ -286,10 +290,7 @@ func TestARestoreWaitsForAClusterThatIsNewerThanTheBackup(t *testing.T) {
 			// A second loss begins the recovery anew.
 			east.dumpDatabase()()
 			east.wantNoStartFor(5*time.Second, "job/next")
-			west.must(west.controller.Start())
-			east.awaitQueue(orders, west.seenFromAfar("job/holder"), "job/next")
-			west.exit(run, 0)
-			east.awaitStart("job/next")
+			wantHoldPutBack(east, west, run)
 		})
 	}
 }

@@ -58,7 +58,7 @@ func TestAClusterThatIsRestoredToBeforeItsMoveLeavesTheOldLedgerClosed(t *testin
 	rewind, err := east.cluster.Snapshot(t.Context(), east.namespace)
 	east.must(err)
 	east.repoint("credentials", moved.URL())
-	east.awaitStatus(orders, "the new ledger", func(s v1alpha1.DBLockStatus) bool { return strings.HasSuffix(s.Binding.Database, moved.Name) })
+	east.awaitMoveTo(moved)
 	west.create(newSecret("credentials", keys{"uri": moved.URL()}), withSecret(newLock(orders), "credentials"), newJob("first", orders))
 	run := west.awaitStart("job/first")
 
@@ -167,7 +167,7 @@ func TestAHolderThatARestoredClusterLacksMovesWithItsLock(t *testing.T) {
 				e.tool("pg_restore", "--no-owner", "--no-privileges", "--dbname="+moved.URL(), dump)
 			}
 			e.repoint("credentials", moved.URL())
-			e.awaitStatus(orders, "the new ledger", func(s v1alpha1.DBLockStatus) bool { return strings.HasSuffix(s.Binding.Database, moved.Name) })
+			e.awaitMoveTo(moved)
 			if test.restart {
 				e.restartController()
 			}
@@ -200,7 +200,7 @@ func TestAMissingHolderThatIsBeingReplacedMovesWithItsLock(t *testing.T) {
 	e.awaitSQL(e.db, "select exists (select from dblock.claims where mark = 'Replaced')")
 
 	e.repoint("credentials", moved.URL())
-	e.awaitStatus(orders, "the new ledger", func(s v1alpha1.DBLockStatus) bool { return strings.HasSuffix(s.Binding.Database, moved.Name) })
+	e.awaitMoveTo(moved)
 	e.restartController()
 	e.awaitMissing("pod/first", token)
 	e.wantNoStart("job/next")
