@@ -65,6 +65,22 @@ func TestSecretsOfTwoNamespacesThatAreRepointedTogetherStillExcludeEachOther(t *
 	b.awaitStart("job/next")
 }
 
+func TestAMoveWaitsForAnotherNamespacesHolderThatHasMovedBefore(t *testing.T) {
+	a, b := setupTenants(t)
+	run := shareGlobally(a, b, a.tenantDatabase().URL())
+	second := a.tenantDatabase()
+	for _, e := range []*env{a, b} {
+		e.repoint("credentials", second.URL())
+	}
+	b.awaitMoveTo(second)
+	a.must(a.controller.Kill())
+	b.repoint("credentials", a.tenantDatabase().URL())
+	a.must(a.controller.Start())
+	b.wantChangeToWaitFor(orders, "job/first (namespace", "next")
+	a.exit(run, 0)
+	b.awaitStart("job/next")
+}
+
 func TestAnEditReachesNoKeyThatItsNamespaceMayNotLock(t *testing.T) {
 	t.Parallel()
 	a, b := newEnv(t), newEnv(t)

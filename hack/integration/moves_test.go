@@ -483,27 +483,57 @@ func TestASecretThatIsPointedBackLeavesNoHoldBehind(t *testing.T) {
 	e.awaitLedger(away)
 }
 
-func TestAMoveBackAfterAReadOnlyCutoverWaitsForTheOtherCluster(t *testing.T) {
-	east, west := setupTwo(t)
-	server := pgtest.ForTest(t, pgtest.Options{})
-	old, moved := server.Database(t), east.tenantDatabase()
-	for _, e := range []*env{east, west} {
-		e.create(newSecret("credentials", keys{"uri": old.URL()}), withSecret(newLock(orders), "credentials"))
-		e.awaitBound(orders)
-	}
-	// Its hold keeps west's session on the old database.
-	west.create(withSecret(newLock("other"), "credentials"), newPod("long", "other"))
-	west.awaitStart("pod/long")
-	east.setReadOnly(server, "on")
-	for _, e := range []*env{east, west} {
-		e.awaitNotReady(orders, v1alpha1.ReasonDatabaseRefused)
-		e.repoint("credentials", moved.URL())
-	}
-	west.create(newJob("first", orders))
-	west.awaitStart("job/first")
-	east.enqueue(newJob("next", orders))
+func TestAMoveBackAfterACutoverWaitsForTheOtherCluster(t *testing.T) {
+	t.Parallel()
+	// Each of these stops the old database's writes, and leaves its sessions connected.
+	for name, stopWrites := range map[string]func(*env, *pgtest.Server, pgtest.Database) (undo func()){
+		"ReadOnly": func(e *env, server *pgtest.Server, _ pgtest.Database) func() {
+			e.setReadOnly(server, "on")
+			return func() { e.setReadOnly(server, "off") }
+		},
+		"Revoked": func(e *env, server *pgtest.Server, db pgtest.Database) func() {
+			e.exec(server.Superuser(db.Name), "REVOKE USAGE ON SCHEMA dblock FROM PUBLIC, "+db.User)
+			return func() { e.exec(server.Superuser(db.Name), "GRANT USAGE ON SCHEMA dblock TO PUBLIC, "+db.User) }
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			east, west := setupTwo(t)
+			server := pgtest.ForTest(t, pgtest.Options{})
+			old, moved := server.Database(t), east.tenantDatabase()
+			for _, e := range []*env{east, west} {
+				e.create(newSecret("credentials", keys{"uri": old.URL()}), withSecret(newLock(orders), "credentials"))
+				e.awaitBound(orders)
+			}
+			// Its hold keeps west's session on the old database.
+			west.create(withSecret(newLock("other"), "credentials"), newPod("long", "other"))
+			west.awaitStart("pod/long")
+			undo := stopWrites(east, server, old)
+			for _, e := range []*env{east, west} {
+				e.awaitStatus(orders, "a refusal", func(s v1alpha1.DBLockStatus) bool {
+					return meta.IsStatusConditionFalse(s.Conditions, v1alpha1.ConditionReady)
+				})
+				e.repoint("credentials", moved.URL())
+			}
+			west.create(newJob("first", orders))
+			west.awaitStart("job/first")
+			east.enqueue(newJob("next", orders))
 
-	east.setReadOnly(server, "off")
-	east.repointWhileDown(old.URL())
-	east.wantChangeToWaitFor(orders, "cluster west", "next")
+			undo()
+			east.repointWhileDown(old.URL())
+			east.wantChangeToWaitFor(orders, "cluster west", "next")
+		})
+	}
+}
+
+func TestAHolderWhoseMoveWasCalledOffHasNotMoved(t *testing.T) {
+	east, west := setupTwo(t)
+	old, _ := shareThroughSecrets(east, west)
+	moved := east.tenantDatabase()
+	west.repoint("credentials", moved.URL())
+	west.awaitLedger(moved, "job/first")
+	west.repoint("credentials", old.URL())
+	west.awaitSQL(moved, "SELECT origin IS NULL FROM dblock.members")
+
+	east.repoint("credentials", moved.URL())
+	east.wantChangeToWaitFor(orders, west.seenFromAfar("job/first"), "next")
 }

@@ -128,14 +128,14 @@ type Once struct {
 // Reserved reports whether the ledger uses a key for itself.
 func Reserved(key pglock.Key) bool {
 	class, _, pair := key.Pair()
-	return pair && class >= PresenceClass && class <= installClass
+	return pair && class >= PresenceClass && class <= RetiredClass
 }
 
 // The reserved classes, which schema/sql/routines/20_members.sql describes.
 const (
 	PresenceClass = 1684171883
 	FenceClass    = PresenceClass + 1
-	installClass  = PresenceClass + 2
+	RetiredClass  = PresenceClass + 2
 )
 
 // Bridgeable reports whether a bridge can keep all its locks. No bridge keeps a MySQL lock.

@@ -86,6 +86,8 @@ type Step struct {
 	// Leaving: the lock's holders are on another ledger. Holders are those that are known to be in the way.
 	Leaving bool
 	Holders []ledger.Entry
+	// outOfReach: the old ledger could not be closed or read, and all who used it have been waited for instead.
+	outOfReach bool
 }
 
 // Step takes a lock's binding as far as it can go now. state is that of the database which its spec names.

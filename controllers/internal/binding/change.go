@@ -71,7 +71,7 @@ func (c change) takeEffect(ctx context.Context, due bool) (Step, error) {
 	}
 	if err == nil && step.Wait == nil {
 		// This comes after closeKeys has said where the lock is going, or two clusters could each wait to follow the other.
-		step.Wait, err = c.followOthers(ctx)
+		step.Wait, err = c.followOthers(ctx, step.outOfReach)
 	}
 	switch {
 	case err != nil:
@@ -115,7 +115,7 @@ func (c change) oldHolders(ctx context.Context, due bool) (step Step, err error)
 		step, err = c.leaveLedger(ctx, due)
 	}
 	if err == nil && step.Wait == nil && c.leavesKeysHere() {
-		step, err = c.leaveKeys(ctx)
+		step.Wait, step.Holders, err = c.leaveKeys(ctx)
 	}
 	// A cluster that has come to the new ledger has brought its holders.
 	unknown := recovering(c.session) || recovering(c.oldSession()) && len(absentPeers(c.bound, c.session)) > 0
@@ -160,21 +160,21 @@ func (c change) leaveLedger(ctx context.Context, due bool) (Step, error) {
 		// Clusters that have all come here have brought their holds, and may have left rows behind.
 		leftBehind := h.Cluster != c.ClusterUID && !h.AbsentSince.IsZero() && len(absent) == 0 && len(c.bound.Peers) > 0
 		return leftBehind || !c.inTheWay(h.Claim, false) || slices.ContainsFunc(moved, func(m ledger.Entry) bool {
-			// A copy of the old ledger has rows of members that have yet to come, and of earlier turns.
-			return m.Cluster == h.Cluster && m.Claim.Ref == h.Claim.Ref && m.Token >= h.Token && slices.Contains(c.session.Health().Present, m.Member)
+			// The new ledger may have rows of earlier turns, and of members that have yet to come or have left again.
+			return m.Cluster == h.Cluster && m.Claim.Ref == h.Claim.Ref && m.Token >= h.Token && !m.Elsewhere && slices.Contains(c.session.Health().Present, m.Member)
 		})
 	})
 	if len(holders) > 0 {
-		step := c.waitFor(holders, "database "+c.bound.Database)
-		if !reached {
-			// A stamp has too little for status, which keeps the holders as last seen.
-			step.Holders = nil
+		step := Step{Wait: c.waitFor(holders, "database "+c.bound.Database)}
+		// A stamp has too little for status, which keeps the holders as last seen.
+		if reached {
+			step.Holders = holders
 		}
 		return step, err
 	}
 	unseen := slices.Concat(absent, c.unservedHolders())
 	if reached || len(unseen) == 0 {
-		return Step{}, err
+		return Step{outOfReach: !reached}, err
 	}
 	return Step{Wait: cause.New(v1alpha1.ReasonLockChanged, "it is moving from database %s, which is out of reach, and where %s may hold it: "+
 		"point every cluster at the new database; or, if you are sure that nobody holds it there or will, run: %s",
@@ -228,13 +228,13 @@ func (c change) unservedHolders() (names []string) {
 }
 
 // leaveKeys waits for the holders that the ledger would no longer keep apart from the lock's newcomers.
-func (c change) leaveKeys(ctx context.Context) (Step, error) {
+func (c change) leaveKeys(ctx context.Context) (*cause.Cause, []ledger.Entry, error) {
 	holders, err := c.holdersOn(ctx, c.session)
 	holders = slices.DeleteFunc(holders, func(h ledger.Entry) bool { return !c.inTheWay(h.Claim, true) })
 	if len(holders) == 0 {
-		return Step{}, err
+		return nil, nil, err
 	}
-	return c.waitFor(holders, "its old keys"), err
+	return c.waitFor(holders, "its old keys"), holders, err
 }
 
 // inTheWay reports whether a holder has the old binding. On the same ledger, keys that the new one has too don't count.
@@ -262,7 +262,7 @@ func (c change) holdersOn(ctx context.Context, session *member.Member) ([]ledger
 	return session.Holders(ctx, c.lock.Namespace, c.lock.Name, terms.FixedKeys(old), old.MutexesNeedID())
 }
 
-func (c change) waitFor(holders []ledger.Entry, where string) Step {
+func (c change) waitFor(holders []ledger.Entry, where string) *cause.Cause {
 	first := holders[0]
 	name := v1alpha1.Contender{Name: first.Claim.Holder}
 	if first.Cluster != c.ClusterUID {
@@ -275,7 +275,7 @@ func (c change) waitFor(holders []ledger.Entry, where string) Step {
 	if !slices.ContainsFunc(holders, func(h ledger.Entry) bool { return c.cameThrough(h.Claim) && h.AbsentSince.IsZero() }) {
 		wait = cause.New(wait.Reason, "%s; if the two may run together, run: %s", wait.Message, HowToOverride(c.lock, c.bound))
 	}
-	return Step{Wait: wait, Holders: holders}
+	return wait
 }
 
 // HowToOverride is the command that makes [Overridden] true.

@@ -32,7 +32,7 @@ func (c change) overtaken(ctx context.Context) (*cause.Cause, error) {
 
 // followOthers says why the change must wait, if another cluster has left the old binding
 // already and this one would not meet it on the new. Its holders are where it went.
-func (c change) followOthers(ctx context.Context) (*cause.Cause, error) {
+func (c change) followOthers(ctx context.Context, outOfReach bool) (*cause.Cause, error) {
 	old := c.session
 	if c.leaving() {
 		old = c.oldSession()
@@ -41,6 +41,9 @@ func (c change) followOthers(ctx context.Context) (*cause.Cause, error) {
 		return nil, nil
 	}
 	described, err := old.Describe(ctx, c.oldKeys(), c.lock.Namespace, c.lock.Name, 0)
+	if err != nil && outOfReach {
+		return nil, nil
+	}
 	for _, move := range described.Moves {
 		// If only the lock's name was closed, the two clusters had different keys for it all along.
 		if move.Cluster == c.ClusterUID || move.Key == move.Lock && c.onLedgerOf(move) {

@@ -28,15 +28,20 @@ func (c change) stampedHolders(ctx context.Context) (holders []ledger.Entry, _ e
 	}
 	seen := map[ledger.Ref]bool{}
 	for _, stamp := range stamps {
-		// A stamp names where its hold began. The hold has followed its Secret since.
-		there := stamp.Address == c.bound.Database || stamp.Ledger == c.bound.Ledger && stamp.Ledger != "" ||
-			backend.RefOf(stamp.Claim.Namespace, stamp.Database) == c.oldDatabase()
-		if there && !seen[stamp.Claim.Ref] && c.Tenancy.Allows(stamp.Claim, stamp.Database) {
+		if c.onOldLedger(stamp) && !seen[stamp.Claim.Ref] && c.Tenancy.Allows(stamp.Claim, stamp.Database) {
 			seen[stamp.Claim.Ref] = true
 			holders = append(holders, c.ownHolder(stamp.Claim, stamp.Token))
 		}
 	}
 	return holders, err
+}
+
+// onOldLedger goes by a stamp's Secret too, since the hold has followed that from the ledger where it began.
+func (c change) onOldLedger(stamp *object.Stamp) bool {
+	secret := backend.RefOf(stamp.Claim.Namespace, stamp.Database)
+	state, _ := c.Databases.Peek(secret)
+	return stamp.Address == c.bound.Database || stamp.Ledger == c.bound.Ledger && stamp.Ledger != "" ||
+		secret == c.oldDatabase() || state.Address == c.bound.Database
 }
 
 func (c change) ownHolder(claim ledger.Claim, token int64) ledger.Entry {

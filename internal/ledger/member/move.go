@@ -37,6 +37,10 @@ func (m *Member) MoveBack(ctx context.Context, namespace, lock string, keys []pg
 
 // Retire says that the member's cluster has gone to another ledger, although the session stays for its holds.
 func (m *Member) Retire(ctx context.Context) error {
+	// This lock is granted even if the server has been made read-only for the move, or the role has lost its rights.
+	if err := m.worker.Query(ctx, nil, "select pg_advisory_lock($1, $2)", ledger.RetiredClass, m.session.Member()); err != nil {
+		return err
+	}
 	return m.worker.Query(ctx, nil, "select dblock.retire($1)", m.session.Member())
 }
 

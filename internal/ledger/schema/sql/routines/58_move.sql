@@ -101,14 +101,19 @@ begin
                 and not exists (select from dblock.moves where key = m.key and cluster = own.cluster)));
 end $$;
 
--- Says that the member's Secret leads elsewhere now, so that it no longer counts as having arrived here.
+-- Records that the member's Secret leads elsewhere now. Its session has taken the advisory lock that says so too, which needs no right to write.
 create or replace function dblock.retire(me int) returns void
 language plpgsql as $$
 begin
-    -- This lock outlasts a failure of the rest, as on a server that has been made read-only for the move.
-    perform pg_advisory_lock(1684171885, me);
     perform dblock.enter(me);
     update dblock.members set origin = null where id = me;
+end $$;
+
+-- The member has left for another ledger, or has yet to come to this copy.
+create or replace function dblock.elsewhere(m dblock.members) returns boolean
+language plpgsql as $$
+begin
+    return m.origin is distinct from (select origin from dblock.ledger) or not pg_try_advisory_xact_lock_shared(1684171885, m.id);
 end $$;
 
 -- The holders that came through a lock or have one of keys. any_key adds all
@@ -130,6 +135,6 @@ language plpgsql as $$
 begin
     return (
         select jsonb_agg(jsonb_build_object('cluster', cluster, 'cluster_name', cluster_name, 'reference', reference,
-            'arrived', settled and id = any (present) and pg_try_advisory_xact_lock_shared(1684171885, id)) order by cluster, reference)
-        from dblock.members where cluster_name <> '' and cluster <> (select cluster from dblock.members where id = me));
+            'arrived', settled and id = any (present) and not dblock.elsewhere(m)) order by cluster, reference)
+        from dblock.members m where cluster_name <> '' and cluster <> (select cluster from dblock.members where id = me));
 end $$;

@@ -1,0 +1,1 @@
+-- Only the routines have changed.
