@@ -33,10 +33,8 @@ const (
 	// LabelRun marks the requests that kubectl dblock run makes.
 	LabelRun = "dblock.dev/run"
 	// AnnotationRunPrefix begins the name of an annotation for each kubectl dblock run that is at work under it.
-	// The value is that run's lease. While the request has one, its deletion ends the hold only with AnnotationReleasing.
+	// The value is that run's lease. While the request has one, its deletion does not end the hold.
 	AnnotationRunPrefix = "dblock.dev/run-"
-	// AnnotationReleasing, with any value, says that its own holder is ending it, and waits for those runs.
-	AnnotationReleasing = "dblock.dev/releasing"
 	// AnnotationRenewed is what it changes to keep its lease.
 	AnnotationRenewed = "dblock.dev/renewed"
 	// AnnotationFailed, with any value, keeps the request's deletion from

@@ -329,7 +329,7 @@ func TestADeletedRequestWhoseRunIsStillStoppingMovesWithItsLock(t *testing.T) {
 	e.repointWhileDown(moved.URL())
 	e.awaitQueue(orders, "deploy", "job/next")
 	e.wantNoStartFor(timing.Rebind+2*grace, "job/next")
-	e.annotate(request, v1alpha1.AnnotationReleasing, "true")
+	e.patch(request, `{"metadata": {"annotations": {"`+v1alpha1.AnnotationRunPrefix+`a": null}}}`)
 	e.awaitStart("job/next")
 }
 

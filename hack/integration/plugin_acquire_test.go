@@ -165,33 +165,83 @@ func TestRunWithinAnAcquiredRequestIsStoppedWithIt(t *testing.T) {
 	inner.awaitOutput("tidying")
 	e.wantNoStart("job/next")
 	e.must(os.WriteFile(tidied, nil, 0o600))
-	inner.wantExit(76, "dblock/deploy is being released")
+	inner.wantExit(76, "dblock/deploy was deleted")
 	release.wantExit(0, "no success is recorded")
 	e.awaitStart("job/next")
 }
 
 func TestARunWithinAnAcquireIsWaitedForAsLongAsItLives(t *testing.T) {
 	t.Parallel()
-	for name, end := range map[string]func(*env){
-		"Overdue": (*env).ageHolds,
-		"Deleted": func(e *env) { e.delete(newLock(deploy)) },
+	for name, test := range map[string]struct {
+		lease string
+		end   func(*env)
+	}{
+		"Overdue": {"0", (*env).ageHolds},
+		"Deleted": {"0", func(e *env) { e.delete(newLock(deploy)) }},
+		"Released": {"1h", func(e *env) {
+			e.startPlugin("renew", deploy).wantExit(0)
+			e.startPlugin("release", deploy).wantExit(0, "no success is recorded")
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			e := setup(t)
 			e.create(withPolicy(newLock(orders), v1alpha1.Policy{MaxHoldSeconds: 3600}))
-			e.acquire(0, orders, "--name", deploy)
+			e.acquire(0, orders, "--name", deploy, "--lease", test.lease)
 			// This is all that a run leaves behind when its machine dies.
 			const lease = 4 * grace
 			e.annotate(newLock(deploy), v1alpha1.AnnotationRunPrefix+"a", lease.String())
 			e.enqueue(newJob("next", orders))
 			ended := time.Now()
-			end(e)
+			test.end(e)
 			e.awaitStart("job/next")
 			if waited := time.Since(ended); waited < lease {
 				t.Errorf("the next holder started after %s, within the run's lease of %s", waited, lease)
 			}
 		})
 	}
+}
+
+func TestARunWhoseRequestEndsKeepsTheLockUntilItsCommandHasStopped(t *testing.T) {
+	t.Parallel()
+	for name, end := range map[string]func(e *env, request string){
+		"Deleted":  func(e *env, request string) { e.delete(newLock(request)) },
+		"Released": func(e *env, request string) { e.startPlugin("release", request) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := setup(t)
+			e.create(newLock(orders))
+			name := filepath.Join(t.TempDir(), "request")
+			const script = `trap '' TERM; echo $DBLOCK_REQUEST >"$0"; echo started; sleep 600`
+			run := e.startPlugin("run", orders, "--lease", "8s", "--", "sh", "-c", script, name)
+			run.awaitOutput("started")
+			request, err := os.ReadFile(name)
+			e.must(err)
+			e.enqueue(newJob("next", orders))
+			ended := time.Now()
+			end(e, strings.TrimSpace(string(request)))
+			// The command is killed only after 10 seconds, so the run must have gone on renewing.
+			e.awaitStart("job/next")
+			if waited := time.Since(ended); waited < 10*time.Second {
+				t.Errorf("the next holder started after %s", waited)
+			}
+			run.wantExit(76, "the command was stopped", "was deleted")
+		})
+	}
+}
+
+func TestARunOnAnotherMachineOutlastsTheReleaseOfADeletedRequest(t *testing.T) {
+	e := setup(t)
+	e.create(newLock(orders))
+	e.acquire(0, orders, "--name", deploy)
+	const run = v1alpha1.AnnotationRunPrefix + "a"
+	e.annotate(newLock(deploy), run, "10m")
+	e.enqueue(newJob("next", orders))
+	e.delete(newLock(deploy))
+	release := e.startPlugin("release", deploy)
+	e.wantNoStartFor(3*grace, "job/next")
+	e.patch(newLock(deploy), `{"metadata": {"annotations": {"`+run+`": null}}}`)
+	release.wantExit(0, "no success is recorded")
+	e.awaitStart("job/next")
 }
 
 func TestReleaseOfALostHoldFailsOnce(t *testing.T) {

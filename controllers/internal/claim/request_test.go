@@ -65,7 +65,6 @@ func TestDecisionsOnARequest(t *testing.T) {
 		s.request.Spec.Holder.LeaseSeconds = 30
 		object.Annotate(s.request, v1alpha1.AnnotationRunPrefix+"a", "30s")
 	}
-	releasing := func(s *scene) { object.Annotate(s.request, v1alpha1.AnnotationReleasing, "true") }
 	byRun := func(s *scene) { s.request.Labels = map[string]string{v1alpha1.LabelRun: "true"} }
 	replacesEarly := func(s *scene) { s.job.Spec.PodReplacementPolicy = new(batchv1.TerminatingOrFailed) }
 	table{
@@ -108,7 +107,7 @@ func TestDecisionsOnARequest(t *testing.T) {
 		"deleted once told to stop":          {[]edit{held, acquired, toldToStop, deleted}, "RELEASE()"},
 		"told to stop, but done":             {[]edit{held, acquired, toldToStop, done, deleted}, "RELEASE(succeeded)"},
 		"deleted under a run":                {[]edit{held, acquired, atWork, deleted}, "Acquired/RequestEnded NOTE()"},
-		"deleted by a run":                   {[]edit{held, acquired, atWork, releasing, failed, deleted}, "RELEASE()"},
+		"deleted by a run":                   {[]edit{held, acquired, byRun, failed, deleted}, "RELEASE()"},
 		"deleted and released":               {[]edit{acquired, deleted}, "unfinalize:r"},
 		"forced":                             {[]edit{forJob, running, held, acquired, forced}, "judge:backup a=ForceReleased delete:a Failed/ForceReleased"},
 

@@ -9,11 +9,7 @@ func HasTurn(request *v1alpha1.DBLock) bool {
 	if !request.IsRequest() || request.Status.Phase != v1alpha1.PhaseAcquired {
 		return false
 	}
-	if !Deleting(request) || request.Spec.Holder.Kind != v1alpha1.HolderExternal {
-		return true
-	}
-	_, releasing := request.Annotations[v1alpha1.AnnotationReleasing]
-	return request.RunLease() > 0 && !releasing
+	return !Deleting(request) || request.Spec.Holder.Kind != v1alpha1.HolderExternal || request.RunLease() > 0
 }
 
 // HoldsPastItsTurn reports whether a request has ended, and has yet to see the last pods of its Job or Pod stop.

@@ -159,7 +159,7 @@ func (q request) Ask() Ask {
 		return ask
 	}
 	ask.Lease, ask.Renewal = terms.Seconds(q.holder.LeaseSeconds), q.dblock.Annotations[v1alpha1.AnnotationRenewed]
-	if ask.Lease == 0 && q.holder.external() && (q.toldToStop().Is(v1alpha1.ReasonMaxHoldExceeded) || object.Deleting(q.dblock)) {
+	if q.holder.external() && (object.Deleting(q.dblock) || ask.Lease == 0 && q.toldToStop().Is(v1alpha1.ReasonMaxHoldExceeded)) {
 		// Only a run keeps the hold now. It may have died, so it is waited for no longer than its lease.
 		ask.Lease = q.dblock.RunLease()
 	}

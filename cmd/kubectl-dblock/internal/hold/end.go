@@ -9,7 +9,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -20,17 +19,13 @@ import (
 	"dblock.dev/dblock/internal/ledger"
 )
 
-// Runs on any machine may be at work under a request. So a run first adds an annotation that gives its lease,
-// and a release first sets AnnotationReleasing. Each reads the request back, so the later of the two sees the other.
+// Runs on any machine may be at work under a request. Each has an annotation on it, and stops its command when
+// the request is deleted. The controller keeps the hold until the last has taken its annotation off, or has stopped renewing.
 
 // goneWithin is how long to wait for a deleted request to go, so that a script's next command finds the lock free.
 const goneWithin = 3 * time.Second
 
 func newRunAnnotation() string { return v1alpha1.AnnotationRunPrefix + rand.String(10) }
-
-func releasing(request *v1alpha1.DBLock) bool {
-	return metav1.HasAnnotation(request.ObjectMeta, v1alpha1.AnnotationReleasing)
-}
 
 // stopError says that a holder must stop, and is waited for.
 type stopError struct{ reason, message string }
@@ -42,8 +37,8 @@ func toldToStop(request *v1alpha1.DBLock) error {
 	if told := objects.Stopping(request); told != nil {
 		return stopError{told.Reason, told.Message}
 	}
-	if request.Status.Phase == v1alpha1.PhaseAcquired && releasing(request) {
-		return stopError{v1alpha1.ReasonReleased, fmt.Sprintf("dblock/%s is being released", request.Name)}
+	if request.DeletionTimestamp != nil && request.RunLease() > 0 {
+		return stopError{v1alpha1.ReasonRequestEnded, deleted(request.Name).Error()}
 	}
 	return nil
 }
@@ -67,7 +62,7 @@ func lostByRun(request *v1alpha1.DBLock) error {
 	told := objects.Stopping(request)
 	switch {
 	case request.DeletionTimestamp != nil:
-		return deleted(request.Name)
+		return cmp.Or(toldToStop(request), deleted(request.Name))
 	case request.Status.Phase != v1alpha1.PhaseAcquired:
 		return cmp.Or(lost(request), errors.New("the request is no longer acquired"))
 	case told != nil && told.Reason == v1alpha1.ReasonReplaced:
@@ -92,9 +87,9 @@ type release struct {
 	repeated, gone bool
 }
 
-// do stops the runs under the request, says whether the work succeeded, and deletes the request.
+// do says whether the work succeeded, and deletes the request, which stops any runs under it.
 func (r *release) do(ctx context.Context) error {
-	marks, judge := map[string]*string{v1alpha1.AnnotationReleasing: new("true")}, lost
+	marks, judge := map[string]*string{}, lost
 	if r.run != "" {
 		marks[r.run], judge = nil, lostByRun
 	}
@@ -118,9 +113,6 @@ func (r *release) do(ctx context.Context) error {
 		if _, err := annotate(ctx, r.cluster, request, map[string]*string{v1alpha1.AnnotationFailed: new("true")}); client.IgnoreNotFound(err) != nil {
 			return err
 		}
-		if err := r.awaitRuns(ctx); err != nil {
-			return err
-		}
 	// Only the mark that the request was made with is taken back, and not that of an earlier try with --failed.
 	case request.Status.Phase == v1alpha1.PhaseAcquired && (!marked || mark == unfinished):
 		outcome = ledger.OutcomeSucceeded
@@ -128,25 +120,9 @@ func (r *release) do(ctx context.Context) error {
 	return r.delete(ctx, outcome)
 }
 
-// awaitRuns waits for each run to say that it has ended, or for its lease, within which its guard kills its command.
-func (r *release) awaitRuns(ctx context.Context) error {
-	longest := r.request.RunLease()
-	if longest == 0 {
-		return nil
-	}
-	render.Sayf(r.progress, "dblock: a run under dblock/%s has not ended, so no success is recorded; waiting up to %s for it to stop", r.request.Name, longest)
-	wait, cancel := context.WithTimeout(ctx, longest)
-	defer cancel()
-	_, err := r.cluster.Await(wait, r.request.Name, func(l *v1alpha1.DBLock) bool { return l.UID != r.request.UID || l.RunLease() == 0 })
-	if wait.Err() != nil {
-		return ctx.Err()
-	}
-	return client.IgnoreNotFound(err)
-}
-
 // delete frees the lock. outcome is a success, a timeout or "". Unless it succeeded, the request must be marked as failed already.
 func (r *release) delete(ctx context.Context, outcome ledger.Outcome) error {
-	ctx, cancel := context.WithTimeout(ctx, cluster.AnswerWithin)
+	answer, cancel := context.WithTimeout(ctx, cluster.AnswerWithin)
 	defer cancel()
 	said := map[string]*string{v1alpha1.AnnotationOutcome: new(string(outcome))}
 	if outcome == ledger.OutcomeSucceeded {
@@ -154,17 +130,18 @@ func (r *release) delete(ctx context.Context, outcome ledger.Outcome) error {
 	}
 	if outcome != "" {
 		// Only a success is worth keeping the lock for, if this fails.
-		if _, err := annotate(ctx, r.cluster, r.request, said); client.IgnoreNotFound(err) != nil && outcome == ledger.OutcomeSucceeded {
+		if _, err := annotate(answer, r.cluster, r.request, said); client.IgnoreNotFound(err) != nil && outcome == ledger.OutcomeSucceeded {
 			return err
 		}
 	}
-	err := r.cluster.Delete(ctx, &v1alpha1.DBLock{ObjectMeta: r.request.ObjectMeta}, client.Preconditions{UID: &r.request.UID})
+	err := r.cluster.Delete(answer, &v1alpha1.DBLock{ObjectMeta: r.request.ObjectMeta}, client.Preconditions{UID: &r.request.UID})
 	// In a conflict, its name is a later request's by now.
 	if r.gone = apierrors.IsNotFound(err) || apierrors.IsConflict(err); r.gone {
 		return nil
 	} else if err != nil {
 		return err
 	}
+	r.awaitRuns(ctx)
 	// The controller releases it whether or not we wait, which in an outage could be for hours.
 	wait, cancel := context.WithTimeout(ctx, goneWithin)
 	defer cancel()
@@ -178,12 +155,27 @@ func (r *release) delete(ctx context.Context, outcome ledger.Outcome) error {
 	return nil
 }
 
+// awaitRuns waits for as long as a run needs to stop its command, or for the lease of one that has died.
+func (r *release) awaitRuns(ctx context.Context) {
+	if r.request.RunLease() == 0 {
+		return
+	}
+	longest := max(r.request.RunLease(), stopGrace+lostGrace)
+	render.Sayf(r.progress, "dblock: a run under dblock/%s has not ended, so no success is recorded; waiting up to %s for it to stop", r.request.Name, longest)
+	ctx, cancel := context.WithTimeout(ctx, longest)
+	defer cancel()
+	// If this fails, the controller waits all the same.
+	_, _ = r.cluster.Await(ctx, r.request.Name, func(l *v1alpha1.DBLock) bool { return l.UID != r.request.UID || l.RunLease() == 0 })
+}
+
 // giveUp deletes a request under which nothing has run.
 func (l *lease) giveUp(ctx context.Context, progress io.Writer, outcome ledger.Outcome) error {
 	l.stop()
 	r := release{cluster: l.cluster, progress: progress, request: &v1alpha1.DBLock{ObjectMeta: l.request}}
-	// It may just have been granted. If this fails, the controller waits for its lease.
-	_, _ = annotate(ctx, l.cluster, r.request, map[string]*string{v1alpha1.AnnotationReleasing: new("true")})
+	if l.run != "" {
+		// It may just have been granted. If this fails, the controller waits for its lease.
+		_, _ = annotate(ctx, l.cluster, r.request, map[string]*string{l.run: nil})
+	}
 	return r.delete(ctx, outcome)
 }
 

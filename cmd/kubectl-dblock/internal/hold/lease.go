@@ -27,7 +27,7 @@ type lease struct {
 	run  string
 	stop context.CancelFunc
 
-	// updates has the request's latest version. gone is closed once it is deleted.
+	// updates has the request's latest version. gone is closed once it is deleted, and its hold does not wait for this run.
 	updates chan *v1alpha1.DBLock
 	gone    chan struct{}
 	// renewed is when the last renewal that got through was sent, by family.Now. The controller
@@ -129,7 +129,7 @@ func (l *lease) keep(ctx context.Context) {
 		case <-due:
 			go ask(l.renew)
 		case r := <-replies:
-			if apierrors.IsNotFound(r.err) || r.err == nil && (r.request.DeletionTimestamp != nil || r.request.UID != l.request.UID) {
+			if apierrors.IsNotFound(r.err) || r.err == nil && l.isGone(r.request) {
 				close(l.gone)
 				return
 			}
@@ -146,13 +146,17 @@ func (l *lease) keep(ctx context.Context) {
 	}
 }
 
+func (l *lease) isGone(request *v1alpha1.DBLock) bool {
+	awaited := request.Status.Phase == v1alpha1.PhaseAcquired && metav1.HasAnnotation(request.ObjectMeta, l.run)
+	return request.UID != l.request.UID || request.DeletionTimestamp != nil && !awaited
+}
+
 func (l *lease) renew(ctx context.Context) (*v1alpha1.DBLock, error) {
 	sent, request := family.Now(), &v1alpha1.DBLock{ObjectMeta: l.request}
 	err := l.cluster.Annotate(ctx, request, renewal())
 	// The API server accepts a renewal even after the lease has run out. The reply
-	// then has a final phase, and such a renewal must not count. Nor does one after
-	// a release has begun, which waits for one lease at most.
-	counts := err == nil && !request.Status.Phase.Final() && !releasing(request)
+	// then has a final phase, and such a renewal must not count.
+	counts := err == nil && !request.Status.Phase.Final()
 	if last := l.renewed.Load(); counts && sent > *last {
 		l.renewed.CompareAndSwap(last, &sent)
 	}

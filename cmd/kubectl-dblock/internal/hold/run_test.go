@@ -129,9 +129,9 @@ func (f fixture) wantDeleted(succeeded bool) {
 	}
 }
 
-// wantTidyFirst fails the test if the request is deleted before slowToStop has stopped.
+// wantTidyFirst fails the test if the lock is freed before slowToStop has stopped.
 func (f fixture) wantTidyFirst() {
-	f.onDelete = func(*v1alpha1.DBLock) {
+	f.onFree = func() {
 		if !f.exists("tidied") {
 			f.Error("the lock was freed under the command's child")
 		}
@@ -256,7 +256,7 @@ func TestReleaseStopsARunUnderTheRequestBeforeItFreesTheLock(t *testing.T) {
 	inner := f.run(slowToStop)
 	f.await("started")
 	f.release()(0, "no success is recorded")
-	inner(exit.Lost, "is being released")
+	inner(exit.Lost, "was deleted")
 	f.wantDeleted(false)
 }
 
@@ -267,32 +267,6 @@ func TestARunThatHasEndedLeavesTheReleaseASuccess(t *testing.T) {
 	f.run("true")(0, "going ahead")
 	f.release()(0, "released")
 	f.wantDeleted(true)
-}
-
-func TestReleaseWaitsOneLeaseForARunThatDoesNotAnswer(t *testing.T) {
-	f := newFixture(t)
-	f.acquire()(0)
-	f.change(func(request *v1alpha1.DBLock) { request.Annotations[newRunAnnotation()] = "300ms" })
-	start := time.Now()
-	if f.release()(0, "waiting up to 300ms"); time.Since(start) < 300*time.Millisecond {
-		t.Errorf("it waited for only %s", time.Since(start))
-	}
-	f.wantDeleted(false)
-}
-
-func TestARenewalDoesNotCountOnceAReleaseHasBegun(t *testing.T) {
-	f := newFixture(t)
-	f.acquire()(0)
-	request, _ := f.last()
-	l := keepLease(t.Context(), &cluster.Client{WithWatch: f.server}, request, "", 0, time.Hour)
-	_, err := l.renew(t.Context())
-	must(t, err)
-	renewed := l.at(0)
-	f.change(func(request *v1alpha1.DBLock) { request.Annotations[v1alpha1.AnnotationReleasing] = "true" })
-	_, err = l.renew(t.Context())
-	if must(t, err); renewed == 0 || l.at(0) != renewed {
-		t.Errorf("the lease began at 0, then at %s, and then at %s", renewed, l.at(0))
-	}
 }
 
 func TestAFrozenRunLeavesNoCommandAndNoRunWithinIt(t *testing.T) {

@@ -30,6 +30,8 @@ type server struct {
 	client.WithWatch
 	// onDelete, if set, edits the request as it is deleted. If it adds a finalizer, the request stays.
 	onDelete func(*v1alpha1.DBLock)
+	// onFree, if set, is called as the request goes, which is once no run is at work under it.
+	onFree func()
 
 	mu sync.Mutex
 	// events are the request's, and a resourceVersion counts them.
@@ -69,7 +71,10 @@ func (s *server) edit(change func(*v1alpha1.DBLock)) (*v1alpha1.DBLock, error) {
 	}
 	change(request)
 	s.record(watch.Modified, request)
-	if request.DeletionTimestamp != nil && len(request.Finalizers) == 0 {
+	if request.DeletionTimestamp != nil && len(request.Finalizers) == 0 && request.RunLease() == 0 {
+		if s.onFree != nil {
+			s.onFree()
+		}
 		s.record(watch.Deleted, request)
 	}
 	return request, nil
