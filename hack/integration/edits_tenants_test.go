@@ -66,19 +66,29 @@ func TestSecretsOfTwoNamespacesThatAreRepointedTogetherStillExcludeEachOther(t *
 }
 
 func TestAMoveWaitsForAnotherNamespacesHolderThatHasMovedBefore(t *testing.T) {
-	a, b := setupTenants(t)
-	run := shareGlobally(a, b, a.tenantDatabase().URL())
-	second := a.tenantDatabase()
-	for _, e := range []*env{a, b} {
-		e.repoint("credentials", second.URL())
+	t.Parallel()
+	for name, meanwhile := range map[string]func(holders *env){
+		"ItsSecretStays":     func(*env) {},
+		"ItsSecretIsDeleted": func(e *env) { e.delete(newSecret("credentials", nil)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			a, b := setupTenants(t)
+			run := shareGlobally(a, b, a.tenantDatabase().URL())
+			second := a.tenantDatabase()
+			for _, e := range []*env{a, b} {
+				e.repoint("credentials", second.URL())
+			}
+			a.awaitMoveTo(second)
+			b.awaitMoveTo(second)
+			a.must(a.controller.Kill())
+			meanwhile(a)
+			b.repoint("credentials", a.tenantDatabase().URL())
+			a.must(a.controller.Start())
+			b.wantChangeToWaitFor(orders, "job/first (namespace", "next")
+			a.exit(run, 0)
+			b.awaitStart("job/next")
+		})
 	}
-	b.awaitMoveTo(second)
-	a.must(a.controller.Kill())
-	b.repoint("credentials", a.tenantDatabase().URL())
-	a.must(a.controller.Start())
-	b.wantChangeToWaitFor(orders, "job/first (namespace", "next")
-	a.exit(run, 0)
-	b.awaitStart("job/next")
 }
 
 func TestAnEditReachesNoKeyThatItsNamespaceMayNotLock(t *testing.T) {

@@ -86,7 +86,7 @@ type Step struct {
 	// Leaving: the lock's holders are on another ledger. Holders are those that are known to be in the way.
 	Leaving bool
 	Holders []ledger.Entry
-	// outOfReach: the old ledger could not be closed or read, and all who used it have been waited for instead.
+	// outOfReach: the old ledger could not be closed or read. The change has waited for its other clusters to move instead.
 	outOfReach bool
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/backend"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/read"
@@ -28,7 +29,8 @@ func (c change) stampedHolders(ctx context.Context) (holders []ledger.Entry, _ e
 	}
 	seen := map[ledger.Ref]bool{}
 	for _, stamp := range stamps {
-		if c.onOldLedger(stamp) && !seen[stamp.Claim.Ref] && c.Tenancy.Allows(stamp.Claim, stamp.Database) {
+		there, failure := c.onOldLedger(ctx, stamp)
+		if err = cmp.Or(err, failure); there && !seen[stamp.Claim.Ref] && c.Tenancy.Allows(stamp.Claim, stamp.Database) {
 			seen[stamp.Claim.Ref] = true
 			holders = append(holders, c.ownHolder(stamp.Claim, stamp.Token))
 		}
@@ -36,12 +38,19 @@ func (c change) stampedHolders(ctx context.Context) (holders []ledger.Entry, _ e
 	return holders, err
 }
 
-// onOldLedger goes by a stamp's Secret too, since the hold has followed that from the ledger where it began.
-func (c change) onOldLedger(stamp *object.Stamp) bool {
+// onOldLedger reports whether a hold may be there. Its stamp names only where it began:
+// it has moved with its Secret and its lock since, so those count too.
+func (c change) onOldLedger(ctx context.Context, stamp *object.Stamp) (bool, error) {
+	old := func(address, id string) bool { return address == c.bound.Database || id == c.bound.Ledger && id != "" }
 	secret := backend.RefOf(stamp.Claim.Namespace, stamp.Database)
 	state, _ := c.Databases.Peek(secret)
-	return stamp.Address == c.bound.Database || stamp.Ledger == c.bound.Ledger && stamp.Ledger != "" ||
-		secret == c.oldDatabase() || state.Address == c.bound.Database
+	if old(stamp.Address, stamp.Ledger) || secret == c.oldDatabase() || state.Address == c.bound.Database {
+		return true, nil
+	}
+	var lock v1alpha1.DBLock
+	_, err := c.Cluster.Get(ctx, read.Cache, stamp.Claim.Namespace, stamp.Claim.Lock, &lock)
+	bound := lock.Status.Binding
+	return bound != nil && old(bound.Database, bound.Ledger), err
 }
 
 func (c change) ownHolder(claim ledger.Claim, token int64) ledger.Entry {

@@ -101,7 +101,8 @@ begin
                 and not exists (select from dblock.moves where key = m.key and cluster = own.cluster)));
 end $$;
 
--- Records that the member's Secret leads elsewhere now. Its session has taken the advisory lock that says so too, which needs no right to write.
+-- Records that the member's Secret leads elsewhere now. Member.Retire also takes an advisory lock
+-- of RetiredClass, which says the same on a server that refuses this write.
 create or replace function dblock.retire(me int) returns void
 language plpgsql as $$
 begin
