@@ -40,7 +40,7 @@ func rule(c claim) ruling {
 	switch {
 	case c.leaseLeft() < 0:
 		return c.end(failed(cause.New(v1alpha1.ReasonLeaseExpired,
-			"its annotation %s did not change for leaseSeconds (%.0f)", v1alpha1.AnnotationRenewed, c.Lease.Seconds())))
+			"its annotation %s did not change within its lease of %.0f seconds", v1alpha1.AnnotationRenewed, c.Lease.Seconds())))
 	case c.Ending != nil:
 		return c.end(c.Ending)
 	// An External holder stops itself, so it is told and waited for, like a pod.

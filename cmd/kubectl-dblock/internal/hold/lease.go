@@ -27,7 +27,8 @@ type lease struct {
 	run  string
 	stop context.CancelFunc
 
-	// updates has the request's latest version. gone is closed once it is deleted, and its hold does not wait for this run.
+	// updates has the request's latest version. gone is closed when the request is deleted,
+	// unless the controller keeps the hold for this run.
 	updates chan *v1alpha1.DBLock
 	gone    chan struct{}
 	// renewed is when the last renewal that got through was sent, by family.Now. The controller

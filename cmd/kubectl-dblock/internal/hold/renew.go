@@ -44,6 +44,10 @@ func Renew(ctx context.Context, c *cluster.Client, progress io.Writer, name, hol
 
 // renewRequest reads the request back. The API server takes a renewal even after the lease has run out.
 func renewRequest(ctx context.Context, c *cluster.Client, request *v1alpha1.DBLock, renewal map[string]*string) error {
+	if request.DeletionTimestamp != nil {
+		// A renewal would keep the hold for a run that has died.
+		return exit.With(exit.Lost, deleted(request.Name))
+	}
 	ctx, cancel := context.WithTimeout(ctx, cluster.AnswerWithin)
 	defer cancel()
 	switch err := c.Annotate(ctx, request, renewal); {

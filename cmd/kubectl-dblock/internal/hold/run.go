@@ -78,7 +78,7 @@ func runInside(ctx context.Context, c *cluster.Client, progress io.Writer, outer
 	entry := renewal()
 	entry[self] = new(duration.String())
 	if err := renewRequest(ctx, c, outer, entry); err != nil {
-		// If this fails, a deleted request waits for the lease.
+		// The patch may have landed, so take the annotation off. If that fails too, a release waits for the lease.
 		_, _ = annotate(ctx, c, outer, map[string]*string{self: nil})
 		return err
 	}

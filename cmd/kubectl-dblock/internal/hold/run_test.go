@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/cmd/kubectl-dblock/internal/cluster"
 	"dblock.dev/dblock/cmd/kubectl-dblock/internal/exit"
@@ -258,6 +260,21 @@ func TestReleaseStopsARunUnderTheRequestBeforeItFreesTheLock(t *testing.T) {
 	f.release()(0, "no success is recorded")
 	inner(exit.Lost, "was deleted")
 	f.wantDeleted(false)
+}
+
+func TestADeletedRequestIsNotRenewedForARunThatHasDied(t *testing.T) {
+	f := newFixture(t)
+	f.acquire()(0)
+	f.change(func(request *v1alpha1.DBLock) {
+		request.Annotations[newRunAnnotation()], request.DeletionTimestamp = "30s", new(metav1.Now())
+	})
+	before, _ := f.last()
+	f.start(func(c *cluster.Client, progress io.Writer) error {
+		return Renew(f.Context(), c, progress, requestName, "")
+	})(exit.Lost, "was deleted")
+	if after, _ := f.last(); after.ResourceVersion != before.ResourceVersion {
+		t.Errorf("the request was changed, and has the annotations %v", after.Annotations)
+	}
 }
 
 func TestARunThatHasEndedLeavesTheReleaseASuccess(t *testing.T) {
