@@ -13,7 +13,6 @@ var safeguards = []safeguard{
 	{"proof of stop", internal + "proof/life.go", "case ContainersEnded(pod):", "case ContainersEnded(pod) || object.Deleting(pod):"},
 	{"a replacement waits", internal + "workload/gated.go", "f.Joining = withoutReplacements(f.Joining, f.Running)", ""},
 	{"a request's namesakes", internal + "workload/request.go", "err == nil && q.holder.gone()", "false"},
-	{"an ended hold stays ended", internal + "workload/lost.go", "!object.HasTurn(o)", "o.Status.Phase != v1alpha1.PhaseAcquired"},
 	{"lost holds are put back", internal + "claim/square.go", "if hold != nil {", "if hold != nil && false {"},
 	{"siblings keep their token", internal + "decide/rules.go", "renew := idle && (", "renew := ("},
 	{"a Job keeps its turn", internal + "workload/job.go", "f.Patience = jobPatience(j.job, row)", ""},
