@@ -105,46 +105,58 @@ func (l *lease) keep(ctx context.Context) {
 	type reply struct {
 		request *v1alpha1.DBLock
 		err     error
+		// known was the latest resourceVersion when the call was made.
+		known string
 	}
-	replies := make(chan reply)
+	replies, latest := make(chan reply), l.request.ResourceVersion
 	ask := func(call func(context.Context) (*v1alpha1.DBLock, error)) {
-		bounded, cancel := context.WithTimeout(ctx, l.duration)
-		defer cancel()
-		request, err := call(bounded)
-		select {
-		case replies <- reply{request, err}:
-		case <-ctx.Done():
-		}
+		go func(known string) {
+			bounded, cancel := context.WithTimeout(ctx, l.duration)
+			defer cancel()
+			request, err := call(bounded)
+			select {
+			case replies <- reply{request, err, known}:
+			case <-ctx.Done():
+			}
+		}(latest)
 	}
 
-	latest := l.request.ResourceVersion
 	for changed, due := l.cluster.Changes(ctx, l.name), time.Tick(l.duration/8); ; {
 		select {
 		case version := <-changed:
-			go ask(func(ctx context.Context) (*v1alpha1.DBLock, error) {
-				if version != nil && version.UID == l.request.UID {
+			current := version != nil && version.UID == l.request.UID && !older(version, latest)
+			ask(func(ctx context.Context) (*v1alpha1.DBLock, error) {
+				if current {
 					return version, nil
 				}
 				return l.cluster.DBLock(ctx, l.name)
 			})
 		case <-due:
-			go ask(l.renew)
+			ask(l.renew)
 		case r := <-replies:
 			if apierrors.IsNotFound(r.err) || r.err == nil && l.isGone(r.request) {
 				close(l.gone)
 				return
 			}
-			if order, _ := resourceversion.CompareResourceVersion(r.request.ResourceVersion, latest); r.err == nil && order >= 0 {
-				latest = r.request.ResourceVersion
-				cluster.SendLatest(l.updates, r.request)
-				if order > 0 && l.run != "" && !metav1.HasAnnotation(r.request.ObjectMeta, l.run) {
-					go ask(l.addRun)
-				}
+			// A reply that a later one has passed is dropped. One that is older than its own call shows that etcd was restored.
+			if r.err != nil || older(r.request, latest) && !older(r.request, r.known) {
+				continue
+			}
+			news := r.request.ResourceVersion != latest
+			latest = r.request.ResourceVersion
+			cluster.SendLatest(l.updates, r.request)
+			if news && l.run != "" && !metav1.HasAnnotation(r.request.ObjectMeta, l.run) {
+				ask(l.addRun)
 			}
 		case <-ctx.Done():
 			return
 		}
 	}
+}
+
+func older(request *v1alpha1.DBLock, than string) bool {
+	order, _ := resourceversion.CompareResourceVersion(request.ResourceVersion, than)
+	return order < 0
 }
 
 func (l *lease) isGone(request *v1alpha1.DBLock) bool {
@@ -164,7 +176,7 @@ func (l *lease) renew(ctx context.Context) (*v1alpha1.DBLock, error) {
 	return request, err
 }
 
-// addRun puts back the annotation that kubectl replace has dropped. Without it, a release would not wait for the run.
+// addRun puts back the annotation that kubectl replace, or a restore of etcd, has dropped. Without it, a release would not wait for the run.
 func (l *lease) addRun(ctx context.Context) (*v1alpha1.DBLock, error) {
 	return annotate(ctx, l.cluster, &v1alpha1.DBLock{ObjectMeta: l.request}, map[string]*string{l.run: new(l.duration.String())})
 }

@@ -262,6 +262,28 @@ func TestReleaseStopsARunUnderTheRequestBeforeItFreesTheLock(t *testing.T) {
 	f.wantDeleted(false)
 }
 
+func TestARunShowsItselfAgainToARestoredAPIServer(t *testing.T) {
+	f := newFixture(t)
+	f.wantTidyFirst()
+	f.acquire()(0)
+	for range 80 {
+		f.change(func(*v1alpha1.DBLock) {})
+	}
+	t.Setenv(variableRequest, requestName)
+	inner := f.run(slowToStop)
+	f.await("started")
+	f.restore(1)
+	for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
+		if request, _ := f.last(); request.RunLease() > 0 {
+			break
+		} else if time.Since(start) > patience {
+			t.Fatalf("the request has the annotations %v", request.Annotations)
+		}
+	}
+	f.release()(0, "no success is recorded")
+	inner(exit.Lost, "was deleted")
+}
+
 func TestADeletedRequestIsNotRenewedForARunThatHasDied(t *testing.T) {
 	f := newFixture(t)
 	f.acquire()(0)

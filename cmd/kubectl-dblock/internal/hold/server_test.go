@@ -80,6 +80,16 @@ func (s *server) edit(change func(*v1alpha1.DBLock)) (*v1alpha1.DBLock, error) {
 	return request, nil
 }
 
+// restore takes the request back to one of its versions, as a restore of etcd does, and ends the watches.
+func (s *server) restore(version int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, watcher := range s.watchers {
+		watcher.Stop()
+	}
+	s.events, s.watchers = s.events[:version], nil
+}
+
 // say returns an edit that sets a request's phase, and what its conditions Ready and Acquired say.
 func say(phase v1alpha1.Phase, reason, message string) func(*v1alpha1.DBLock) {
 	return func(request *v1alpha1.DBLock) {
@@ -170,7 +180,7 @@ func (s *server) Watch(_ context.Context, _ client.ObjectList, options ...client
 	if err != nil {
 		since = max(0, len(s.events)-1)
 	}
-	for _, event := range slices.Clone(s.events[since:]) {
+	for _, event := range slices.Clone(s.events[min(since, len(s.events)):]) {
 		watcher.Action(event.Type, event.Object.DeepCopyObject())
 	}
 	s.watchers = append(s.watchers, watcher)
