@@ -6,6 +6,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/hack/testenv/kubetest"
@@ -51,6 +52,26 @@ func TestAPodThatIsDeletedAfterItsEndIsASuccess(t *testing.T) {
 	e.delete(pod)
 	e.must(e.controller.Start())
 	e.awaitVerdict("next", batchv1.JobComplete, v1alpha1.ReasonAlreadyDone)
+}
+
+func TestAWorkQueueThatIsDeletedWhileAWorkerIsBusyIsNoSuccess(t *testing.T) {
+	t.Parallel()
+	for _, cascade := range []metav1.DeletionPropagation{metav1.DeletePropagationBackground, metav1.DeletePropagationForeground} {
+		t.Run(string(cascade), func(t *testing.T) {
+			e := setup(t)
+			job := newJob("queue", orders, withID("1"), lingering)
+			job.Spec.Parallelism, job.Spec.Completions = new(int32(2)), nil
+			e.create(onceLock("{id}"), job)
+			workers := e.awaitRuns("job/queue", 2)
+			e.enqueue(newJob("next", orders, withID("1")))
+			e.exit(workers[0], 0)
+			e.awaitPod(workers[0], "Succeeded", succeeded)
+			e.delete(job, client.PropagationPolicy(cascade))
+			e.awaitTerminating(workers[1])
+			e.exit(workers[1], 143)
+			e.awaitStart("job/next")
+		})
+	}
 }
 
 // setupAlone is setup in a cluster of the test's own, whose parts it may stop.

@@ -93,8 +93,9 @@ func jobResult(job *batchv1.Job, pods, last proof.Pods, once bool) result {
 	case jobIs(job, batchv1.JobFailed, batchv1.JobFailureTarget) || judgementOf(job).causeIf(v1alpha1.PhaseFailed) != nil:
 		return result{}
 	case over:
-		// It is being deleted, and nothing will count its pods any more.
-		return result{succeeded: completes(job, pods, proof.Pod.Finished), pending: awaitedPhase(pods)}
+		// It is being deleted, and nothing will count its pods any more. With no completions, every worker must have ended by itself.
+		busy := job.Spec.Completions == nil && pods.Any(func(p proof.Pod) bool { return !p.Stopped() || p.CutShort() })
+		return result{succeeded: !busy && completes(job, pods, proof.Pod.Finished), pending: awaitedPhase(pods)}
 	}
 	r.succeeded = completes(job, pods, proof.Pod.Finished)
 	beyondDoubt := job.Spec.ActiveDeadlineSeconds == nil && !pods.Any(func(p proof.Pod) bool { return object.Deleting(p) || uncounted(p) && !p.Finished() })
