@@ -265,6 +265,16 @@ func TestReleaseOfALostHoldFailsOnce(t *testing.T) {
 	}
 }
 
+func TestPastMaxHoldADeadRunIsWaitedForNoLongerThanItsOwnLease(t *testing.T) {
+	e := setup(t)
+	e.create(withPolicy(newLock(orders), v1alpha1.Policy{MaxHoldSeconds: 5}))
+	e.acquire(0, orders, "--name", deploy, "--lease", "1h")
+	e.annotate(newLock(deploy), v1alpha1.AnnotationRunPrefix+"dead", "8s")
+	e.enqueue(newJob("next", orders))
+	e.awaitEnd(deploy, v1alpha1.PhaseFailed, v1alpha1.ReasonLeaseExpired)
+	e.awaitStart("job/next")
+}
+
 func TestAnAcquireThatIsToldToStopIsWaitedFor(t *testing.T) {
 	e := setup(t)
 	e.create(withPolicy(newLock(orders), v1alpha1.Policy{OnSessionLoss: v1alpha1.SessionLossStop}))

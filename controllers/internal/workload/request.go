@@ -159,9 +159,9 @@ func (q request) Ask() Ask {
 		return ask
 	}
 	ask.Lease, ask.Renewal = terms.Seconds(q.holder.LeaseSeconds), q.dblock.Annotations[v1alpha1.AnnotationRenewed]
-	if q.holder.external() && (object.Deleting(q.dblock) || ask.Lease == 0 && q.toldToStop().Is(v1alpha1.ReasonMaxHoldExceeded)) {
+	if run := q.dblock.RunLease(); run > 0 && q.holder.external() && (object.Deleting(q.dblock) || q.toldToStop().Is(v1alpha1.ReasonMaxHoldExceeded)) {
 		// Only a run keeps the hold now. It may have died, so it is waited for no longer than its lease.
-		ask.Lease = q.dblock.RunLease()
+		ask.Lease = run
 	}
 	if ask.Runs != nil || object.Deleting(q.dblock) {
 		return ask
