@@ -194,4 +194,6 @@ const (
 	ReasonForceReleaseRefused = "ForceReleaseRefused"
 	ReasonNotGranted          = "NotGranted"
 	ReasonTakenOver           = "TakenOver"
+
+	ReasonBackoffLimitExceeded = "BackoffLimitExceeded"
 )

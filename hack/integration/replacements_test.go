@@ -2,10 +2,12 @@ package integration
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -27,6 +29,37 @@ func TestARequestsJobMakesNoPodBesideOneThatIsTerminating(t *testing.T) {
 	e.wantOneRunFor(13*grace, "job/upgrade")
 	e.exit(old, 1)
 	e.awaitRuns("job/upgrade", 2)
+}
+
+func TestARequestsJobCountsNoSuccessForAPodThatExitsZeroOnItsDeletion(t *testing.T) {
+	t.Parallel()
+	for name, retries := range map[string]int32{"ItRetries": 1, "ItFails": 0} {
+		t.Run(name, func(t *testing.T) {
+			e := setup(t)
+			request, job := requestOnOrders("upgrade"), newJob("upgrade", "", lingering)
+			request.Spec.Holder.Kind, job.Spec.BackoffLimit = v1alpha1.HolderJob, &retries
+			e.create(newLock(orders), request, job)
+			old := e.awaitStart("job/upgrade")
+			e.awaitPhase("upgrade", v1alpha1.PhaseAcquired)
+			e.awaitPod(old, "our finalizer", func(pod *corev1.Pod) bool { return slices.Contains(pod.Finalizers, v1alpha1.Finalizer) })
+			e.enqueue(newJob("next", orders))
+
+			e.delete(newPod(old.Pod, ""))
+			e.awaitPod(old, "no finalizer of its Job's", func(pod *corev1.Pod) bool {
+				return !slices.Contains(pod.Finalizers, batchv1.JobTrackingFinalizer)
+			})
+			e.wantOneRunFor(3*grace, "job/upgrade")
+			e.wantNoStart("job/next")
+			e.exit(old, 0)
+			if retries == 0 {
+				e.awaitJob("upgrade", batchv1.JobFailed)
+			} else {
+				e.exit(e.awaitRuns("job/upgrade", 2)[1], 0)
+				e.awaitJob("upgrade", batchv1.JobComplete)
+			}
+			e.awaitStart("job/next")
+		})
+	}
 }
 
 func TestARequestsJobKeepsItsReplacementPolicyInAnOutage(t *testing.T) {

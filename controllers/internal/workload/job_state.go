@@ -37,11 +37,7 @@ func jobSuspended(job *batchv1.Job) bool { return job != nil && ptr.Deref(job.Sp
 // it from creating pods, perhaps a quota that its own waiters have filled.
 func jobPatience(job *batchv1.Job, row *ledger.Row) time.Duration {
 	const first, longest, margin = 10 * time.Second, 10 * time.Minute, 20 * time.Second
-	failures := int(job.Status.Failed)
-	if uncounted := job.Status.UncountedTerminatedPods; uncounted != nil {
-		failures += len(uncounted.Failed)
-	}
-	backoff := first << min(max(failures, 1)-1, 6)
+	backoff := first << min(max(failedPods(job), 1)-1, 6)
 	if ignoresFailures(job) && row != nil {
 		// Nothing counts those, though each doubles the back-off. So it is at most all
 		// the earlier ones together, and doubles again for each pod that failed at once.
@@ -49,6 +45,10 @@ func jobPatience(job *batchv1.Job, row *ledger.Row) time.Duration {
 		backoff = max(backoff, (lived+first)<<min(max(ptr.Deref(job.Spec.Parallelism, 1), 1)-1, 6))
 	}
 	return min(backoff, longest) + margin
+}
+
+func failedPods(job *batchv1.Job) int {
+	return int(job.Status.Failed) + len(ptr.Deref(job.Status.UncountedTerminatedPods, batchv1.UncountedTerminatedPods{}).Failed)
 }
 
 func ignoresFailures(job *batchv1.Job) bool {

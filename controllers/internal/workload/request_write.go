@@ -6,12 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/utils/ptr"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/cause"
@@ -123,7 +121,7 @@ func (q request) show(v View) (effects effect.List) {
 // showHeld first gives the holder's pods the finalizer, so that a forced
 // deletion can't make them vanish before they have stopped.
 func (q request) showHeld(v View) (effects effect.List) {
-	effects = append(q.prepareJob(v), witness(v, q.holder.pods)...)
+	effects = slices.Concat(q.prepareJob(v), q.discountDeleted(), witness(v, q.holder.pods))
 	for _, pod := range q.holderPods() {
 		if !object.HasFinalizer(pod) && !object.Deleting(pod) {
 			effects = append(effects, effect.Edit[object.Object]("finalize", pod.Pod, object.AddFinalizer))
@@ -141,27 +139,6 @@ func (q request) showHeld(v View) (effects effect.List) {
 		return effects
 	}
 	return append(effects, q.tell(v, v1alpha1.PhaseAcquired, cause.Held(v.Row))...)
-}
-
-// prepareJob keeps the holder's Job from replacing a pod that is still terminating: the new pod would
-// pass the same wait, and run beside it. Its annotation has admission refuse an edit, which we would undo
-// too late. Under once the Job gets the finalizer too, or ttlSecondsAfterFinished could remove it before its success was seen.
-func (q request) prepareJob(v View) effect.List {
-	job := q.holder.job
-	if job == nil || object.Deleting(job) {
-		return nil
-	}
-	keep := v.Row.Granted() && v.Row.Claim.Once != nil && !object.HasFinalizer(job)
-	if !keep && ptr.Deref(job.Spec.PodReplacementPolicy, "") == batchv1.Failed && job.Annotations[v1alpha1.AnnotationRequest] != "" {
-		return nil
-	}
-	return effect.List{effect.Edit("prepare", job, func(job *batchv1.Job) {
-		job.Spec.PodReplacementPolicy = new(batchv1.Failed)
-		object.Annotate(job, v1alpha1.AnnotationRequest, q.ref.Name)
-		if keep {
-			object.AddFinalizer(job)
-		}
-	})}
 }
 
 // tellToStop needs no row, since the cause may be that the database is out of reach.

@@ -71,7 +71,7 @@ var safeguards = []safeguard{
 	// A holder is told to stop, and is waited for.
 	{"an External holder is waited for", internal + "decide/rules.go", " && (!c.External || c.overridden() != nil)", ""},
 	{"run is waited for past its limit", internal + "workload/request.go", "q.holder.external() && !run", "q.holder.external() || run"},
-	{"a request's Job replaces no live pod", internal + "workload/request_write.go", `ptr.Deref(job.Spec.PodReplacementPolicy, "") == batchv1.Failed`, `ptr.Deref(job.Spec.PodReplacementPolicy, "") != ""`},
+	{"a request's Job replaces no live pod", internal + "workload/request_job.go", `ptr.Deref(job.Spec.PodReplacementPolicy, "") == batchv1.Failed`, `ptr.Deref(job.Spec.PodReplacementPolicy, "") != ""`},
 	{"a joined replacement waits", internal + "workload/replacements.go", "&& makerOf(p) == its", "&& false"},
 
 	// A gap is safe by default.
