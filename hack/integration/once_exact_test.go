@@ -60,7 +60,7 @@ func TestAWorkQueueThatIsDeletedWhileAWorkerIsBusyIsNoSuccess(t *testing.T) {
 		t.Run(string(cascade), func(t *testing.T) {
 			e := setup(t)
 			job := newJob("queue", orders, withID("1"), lingering)
-			job.Spec.Parallelism, job.Spec.Completions = new(int32(2)), nil
+			job.Spec.Parallelism, job.Spec.Completions, job.Spec.BackoffLimit = new(int32(2)), nil, new(int32(6))
 			e.create(onceLock("{id}"), job)
 			workers := e.awaitRuns("job/queue", 2)
 			e.enqueue(newJob("next", orders, withID("1")))
@@ -68,6 +68,7 @@ func TestAWorkQueueThatIsDeletedWhileAWorkerIsBusyIsNoSuccess(t *testing.T) {
 			e.awaitPod(workers[0], "Succeeded", succeeded)
 			e.delete(job, client.PropagationPolicy(cascade))
 			e.awaitTerminating(workers[1])
+			e.wantNoStartFor(3*grace, "job/next")
 			e.exit(workers[1], 143)
 			e.awaitStart("job/next")
 		})

@@ -42,7 +42,7 @@ func (c change) followOthers(ctx context.Context, outOfReach bool) (*cause.Cause
 	}
 	described, err := old.Describe(ctx, c.oldKeys(), c.lock.Namespace, c.lock.Name, 0)
 	if err != nil && outOfReach {
-		// The session lives on, but the old database denies it.
+		// The session lives on, but the old database refuses its queries.
 		return nil, nil
 	}
 	for _, move := range described.Moves {

@@ -23,7 +23,7 @@ func TestADeletedRequestsHoldIsPutBackOnlyWhileWorkMayGoOn(t *testing.T) {
 		"Job":     {holder: v1alpha1.Holder{Kind: v1alpha1.HolderJob}, want: true},
 	} {
 		request := &v1alpha1.DBLock{
-			ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "deploy", UID: "1", Annotations: c.annotations, DeletionTimestamp: new(metav1.Now())},
+			ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "deploy", UID: "1", Annotations: c.annotations, DeletionTimestamp: &metav1.Time{}},
 			Spec:       v1alpha1.DBLockSpec{Holder: &c.holder},
 		}
 		stamp, err := json.Marshal(object.Stamp{Object: request.UID, Claim: ledger.Claim{Ref: object.RefTo(ledger.KindRequest, request)}})

@@ -14,8 +14,8 @@ import (
 )
 
 // prepareJob keeps the holder's Job from replacing a pod that is still terminating: the new pod would
-// pass the same wait, and run beside it. Its annotation has admission refuse an edit, which we would undo
-// too late. Under once the Job gets the finalizer too, or ttlSecondsAfterFinished could remove it before its success was seen.
+// pass the same wait, and run beside it. The Job also gets an annotation, by which admission refuses
+// to change that policy back. Under once the Job gets the finalizer too, or ttlSecondsAfterFinished could remove it before its success was seen.
 func (q request) prepareJob(v View) effect.List {
 	job := q.holder.job
 	if job == nil || object.Deleting(job) {
@@ -34,8 +34,8 @@ func (q request) prepareJob(v View) effect.List {
 	})}
 }
 
-// discountDeleted makes up for what prepareJob's policy costs. By default a Job gives up on a pod that is
-// being deleted. Under that policy it waits, and takes an exit code of 0 for a success, though the work was cut short.
+// discountDeleted keeps an evicted or deleted pod from completing the holder's Job. Under podReplacementPolicy: Failed,
+// a Job takes its exit code of 0 for a success, though the work was cut short.
 // So the pod loses the finalizer by which its Job would count it, or the Job fails if it has no retry left.
 func (q request) discountDeleted() (effects effect.List) {
 	job := q.holder.job
@@ -43,9 +43,10 @@ func (q request) discountDeleted() (effects effect.List) {
 	if jobOver(job) || job.Spec.PodFailurePolicy != nil || job.Spec.BackoffLimitPerIndex != nil {
 		return nil
 	}
-	for _, pod := range q.holder.pods.Unstopped() {
+	for _, pod := range q.holder.pods {
+		misleads := object.Deleting(pod) && !pod.Stopped() || pod.Succeeded() && pod.CutShort()
 		// Without our finalizer, the Job's is all that keeps a running pod in sight.
-		if !object.Deleting(pod) || !object.HasFinalizer(pod) || !slices.Contains(pod.Finalizers, batchv1.JobTrackingFinalizer) {
+		if !misleads || !object.HasFinalizer(pod) || !slices.Contains(pod.Finalizers, batchv1.JobTrackingFinalizer) {
 			continue
 		}
 		if failedPods(job) >= int(ptr.Deref(job.Spec.BackoffLimit, 0)) {

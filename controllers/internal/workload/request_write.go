@@ -118,7 +118,7 @@ func (q request) show(v View) (effects effect.List) {
 	return effects
 }
 
-// showHeld first gives the holder's pods the finalizer, so that a forced
+// showHeld first sees to the holder's Job. Its pods get the finalizer, so that a forced
 // deletion can't make them vanish before they have stopped.
 func (q request) showHeld(v View) (effects effect.List) {
 	effects = slices.Concat(q.prepareJob(v), q.discountDeleted(), witness(v, q.holder.pods))

@@ -80,12 +80,15 @@ func jobResult(job *batchv1.Job, pods, last proof.Pods, once bool) result {
 	if !over && (once || !jobSuspended(job)) && (pods.Any(uncounted) || once && counting(job)) {
 		r.pending = "its pods have ended, and whether that is a success under once waits for the Job controller to count them"
 	}
-	// A Job doesn't count a pod that it saw terminating, whatever that exits with.
+	// By default a Job doesn't count a pod that it saw terminating, whatever that exits with.
 	switch kept := pods.Where(func(p proof.Pod) bool { return !object.Deleting(p) }); {
 	case !once && (complete || completes(job, kept, proof.Pod.Succeeded)):
 		return result{succeeded: true}
 	case !once:
 		return r
+	case over && job.Spec.Completions == nil && last.Any(func(p proof.Pod) bool { return !p.Stopped() || p.CutShort() }):
+		// A work queue is Complete with one good pod, even if another was stopped in the middle of an item.
+		return result{}
 	case complete:
 		// One that it first saw terminated does count, even if its deletion cut it short.
 		spoilt := last.Any(func(p proof.Pod) bool { return p.Succeeded() && p.CutShort() })
@@ -93,9 +96,8 @@ func jobResult(job *batchv1.Job, pods, last proof.Pods, once bool) result {
 	case jobIs(job, batchv1.JobFailed, batchv1.JobFailureTarget) || judgementOf(job).causeIf(v1alpha1.PhaseFailed) != nil:
 		return result{}
 	case over:
-		// It is being deleted, and nothing will count its pods any more. With no completions, every worker must have ended by itself.
-		busy := job.Spec.Completions == nil && pods.Any(func(p proof.Pod) bool { return !p.Stopped() || p.CutShort() })
-		return result{succeeded: !busy && completes(job, pods, proof.Pod.Finished), pending: awaitedPhase(pods)}
+		// It is being deleted, and nothing will count its pods any more.
+		return result{succeeded: completes(job, pods, proof.Pod.Finished), pending: awaitedPhase(pods)}
 	}
 	r.succeeded = completes(job, pods, proof.Pod.Finished)
 	beyondDoubt := job.Spec.ActiveDeadlineSeconds == nil && !pods.Any(func(p proof.Pod) bool { return object.Deleting(p) || uncounted(p) && !p.Finished() })

@@ -138,7 +138,7 @@ func (l *lease) keep(ctx context.Context) {
 				close(l.gone)
 				return
 			}
-			// A reply that a later one has passed is dropped. One that is older than its own call shows that etcd was restored.
+			// Drop a reply that a newer one overtook. But a version below the one that we knew when we asked means that etcd was restored.
 			if r.err != nil || older(r.request, latest) && !older(r.request, r.known) {
 				continue
 			}
