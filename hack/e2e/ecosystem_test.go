@@ -120,6 +120,8 @@ func twoPipelineRuns(t *testing.T, ns *namespace) {
 	ns.awaitCondition(first, "Succeeded")
 	ns.finish("job/backup", 0)
 	ns.awaitCondition(second, "Succeeded")
+	// Tekton goes by a step's container, and so can be ahead of the pod's phase.
+	ns.awaitPods(second, 3, succeeded)
 	ns.wantWholeTurns(7, first, "job/backup", second)
 	ns.awaitLock("orders", heldBy("", 0))
 }
