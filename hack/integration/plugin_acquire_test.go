@@ -251,7 +251,7 @@ func TestReleaseOfALostHoldFailsOnce(t *testing.T) {
 			e.acquire(0, orders, "--name", deploy, "--holder", "ci")
 			e.startPlugin("release", orders, "--force", "--token", fmt.Sprint(e.awaitQueue(orders, "ci").Token)).wantExit(0)
 		},
-		"leaseSeconds": func(e *env) { e.acquire(0, orders, "--name", deploy, "--lease", "8s") },
+		"lease of 8 seconds": func(e *env) { e.acquire(0, orders, "--name", deploy, "--lease", "8s") },
 	} {
 		t.Run(mention, func(t *testing.T) {
 			e := setup(t)

@@ -111,10 +111,11 @@ begin
 end $$;
 
 -- The member has left for another ledger, or has yet to come to this copy.
-create or replace function dblock.elsewhere(m dblock.members) returns boolean
+create or replace function dblock.elsewhere(member int) returns boolean
 language plpgsql as $$
 begin
-    return m.origin is distinct from (select origin from dblock.ledger) or not pg_try_advisory_xact_lock_shared(1684171885, m.id);
+    return (select origin from dblock.members where id = member) is distinct from (select origin from dblock.ledger)
+        or not pg_try_advisory_xact_lock_shared(1684171885, member);
 end $$;
 
 -- The holders that came through a lock or have one of keys. any_key adds all
@@ -136,6 +137,6 @@ language plpgsql as $$
 begin
     return (
         select jsonb_agg(jsonb_build_object('cluster', cluster, 'cluster_name', cluster_name, 'reference', reference,
-            'arrived', settled and id = any (present) and not dblock.elsewhere(m)) order by cluster, reference)
-        from dblock.members m where cluster_name <> '' and cluster <> (select cluster from dblock.members where id = me));
+            'arrived', settled and id = any (present) and not dblock.elsewhere(id)) order by cluster, reference)
+        from dblock.members where cluster_name <> '' and cluster <> (select cluster from dblock.members where id = me));
 end $$;

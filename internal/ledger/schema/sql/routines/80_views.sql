@@ -53,7 +53,7 @@ begin
             'joined', jsonb_path_query_array(jsonb_path_query_array(c.pods, '$[*] ? (@.joined == true).name'), '$[0 to 9]'),
             'cluster', m.cluster, 'cluster_name', m.cluster_name, 'absent_since', dblock.absent_since(c.member),
             'awaits_upgrade', m.version <> (select version from dblock.ledger),
-            'elsewhere', dblock.elsewhere(m)) order by s.position)
+            'elsewhere', dblock.elsewhere(m.id)) order by s.position)
         from unnest(seqs) with ordinality s (seq, position)
         join dblock.claims c on c.seq = s.seq
         join dblock.members m on m.id = c.member);
