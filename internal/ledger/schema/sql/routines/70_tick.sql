@@ -22,7 +22,8 @@ language plpgsql as $$
 begin
     return query select c.* from dblock.absences a join dblock.claims c on c.member = a.member
     where c.state = 'held' and c.claim ? 'takeoverAfterSeconds' and a.member <> all (present)
-        and exists (select from dblock.members m join dblock.ledger using (version, origin) where m.id = a.member)
+        and exists (select from dblock.members m join dblock.ledger using (version) where m.id = a.member)
+        and not dblock.elsewhere(a.member)
         and a.since >= pg_postmaster_start_time()
         and clock_timestamp() >= a.since + make_interval(secs => (c.claim ->> 'takeoverAfterSeconds')::bigint);
 end $$;
