@@ -43,15 +43,17 @@ func NewEvents(recorder events.EventRecorder, traffic *Traffic) *Events {
 // It reads both a moment later, so the caller must not change them.
 func (e *Events) Event(on, related runtime.Object, c *cause.Cause) {
 	const longest = 1024
-	if inBulk(c) && (e.traffic.jammed() || !e.pace.Of(c.Reason).Allow()) {
-		return
-	}
-	kind, reason, message := corev1.EventTypeNormal, c.Reason, c.Message
+	kind, reason, message, mayDrop := corev1.EventTypeNormal, c.Reason, c.Message, inBulk(c)
 	if c.Warning() {
 		kind = corev1.EventTypeWarning
 	}
 	for len(message) > longest || !utf8.ValidString(message) {
 		message = message[:min(len(message)-1, longest)]
 	}
-	time.AfterFunc(decide.Aside, func() { e.recorder.Eventf(on, related, kind, reason, "Lock", "%s", message) })
+	time.AfterFunc(decide.Aside, func() {
+		if mayDrop && (e.traffic.jammed() || !e.pace.Of(reason).Allow()) {
+			return
+		}
+		e.recorder.Eventf(on, related, kind, reason, "Lock", "%s", message)
+	})
 }
