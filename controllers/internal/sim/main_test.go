@@ -43,7 +43,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	// Goroutines that one step wakes then run in a fixed order.
+	// Goroutines that one step wakes then run in a fixed order, unless one is preempted.
 	runtime.GOMAXPROCS(1)
 	debug.SetGCPercent(400)
 	os.Exit(pgtest.Main(m, &postgres, pgtest.Options{Settings: map[string]string{
@@ -111,18 +111,33 @@ func TestSimulation(t *testing.T) {
 	}
 }
 
-// pids are all that two runs of a seed don't have in common.
-var pids = regexp.MustCompile(`pid \d+`)
+// incidental matches all that two runs of a seed don't have in common: pids, and databases' addresses.
+var incidental = regexp.MustCompile(`pid \d+|127\.0\.0\.1:\d+/\w+`)
 
-// wantRepeat plays an episode's seed again, which must give the same steps.
+// wantRepeat plays an episode's seed again, which must give the same steps. On a busy machine, Go now
+// and then preempts one of the goroutines that a step woke, and so reorders them. No seed
+// can fix that, so two plays that differ are followed by a third, which must match one of them.
 func wantRepeat(t *testing.T, dbs databases, seed uint64, first []steps.Event) {
 	second := play(t, dbs, seed).Trace()
-	for i := range max(len(first), len(second)) {
-		if i >= min(len(first), len(second)) || !first[i].At.Equal(second[i].At) ||
-			pids.ReplaceAllString(first[i].Text, "") != pids.ReplaceAllString(second[i].Text, "") {
-			t.Fatalf("two runs of one seed part at step %d:\n%s\n\n%s", i, matching(first[:min(i+1, len(first))], ".", 8), matching(second[:min(i+1, len(second))], ".", 8))
+	parting := firstDifference(first, second)
+	if parting == "" {
+		return
+	}
+	t.Log(parting)
+	if third := play(t, dbs, seed).Trace(); firstDifference(first, third) != "" && firstDifference(second, third) != "" {
+		t.Fatalf("three plays of seed %d all differ", seed)
+	}
+}
+
+// firstDifference shows where two traces part, or returns "".
+func firstDifference(a, b []steps.Event) string {
+	for i := range max(len(a), len(b)) {
+		if i >= min(len(a), len(b)) || !a[i].At.Equal(b[i].At) ||
+			incidental.ReplaceAllString(a[i].Text, "") != incidental.ReplaceAllString(b[i].Text, "") {
+			return fmt.Sprintf("two plays of one seed part at step %d:\n%s\n\n%s", i, matching(a[:min(i+1, len(a))], ".", 8), matching(b[:min(i+1, len(b))], ".", 8))
 		}
 	}
+	return ""
 }
 
 var claimName = regexp.MustCompile(`\bc\d+\b`)

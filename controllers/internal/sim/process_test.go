@@ -183,7 +183,7 @@ func (p *process) Eventf(regarding, related runtime.Object, _, reason, _, format
 	}
 	// One pass may record a reason on a claim and on its lock, and the two timers fire in either order.
 	text := fmt.Sprintf(format, args...)
-	p.e.After(0, p.Name+" records "+reason+" on "+name+": "+pids.ReplaceAllString(text, ""), func() {
+	p.e.After(0, p.Name+" records "+reason+" on "+name+": "+incidental.ReplaceAllString(text, ""), func() {
 		if a := p.actorOf(name); a != nil && !p.dead {
 			a.tell(reason, "an event: "+text)
 		}
