@@ -54,3 +54,17 @@ func TestAJamDropsNoLastWordOfAGap(t *testing.T) {
 		}
 	})
 }
+
+func TestAJamCountsWhenAnEventIsSent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		recorder, traffic := events.NewFakeRecorder(1), &Traffic{}
+		NewEvents(recorder, traffic).Event(sample.Pod("a"), nil, cause.New(v1alpha1.ReasonAcquired, "text"))
+		for range crowd {
+			defer traffic.Begin()()
+		}
+		time.Sleep(time.Second / 2)
+		if len(recorder.Events) != 0 {
+			t.Error("an event was sent into a jam that began just after it was queued")
+		}
+	})
+}

@@ -2,7 +2,7 @@
 
 // Package sim runs the real controller and the real ledger, on PostgreSQL, against
 // a model of Kubernetes and on a simulated clock. Each seed gives one episode: a few
-// hundred claims under random faults, with every step in an order that the seed fixes.
+// hundred claims under random faults, in an order that the seed fixes unless Go preempts a goroutine.
 package sim
 
 import (
@@ -35,7 +35,7 @@ var (
 	crowd      = flag.Int("crowd", 0, "how many simple claims to add to each episode, so that calls pile up into large batches")
 	pastLimits = flag.Bool("past-limits", false, "also play two faults that are known to give two holders: a clone with a copy of a live claim, and a restart while a changed lock is made again")
 	keepGoing  = flag.Bool("keep-going", false, "go on after an episode with a violation")
-	repeat     = flag.Bool("repeat", true, "play the first of several episodes twice, to check that its seed fixes every step")
+	repeat     = flag.Bool("repeat", true, "play the first of several episodes again, to check that its seed gives the same steps")
 	until      = flag.Duration("for", 0, "begin no episode after this long")
 	traceOf    = flag.String("trace", "", "print every step whose text matches this regular expression")
 
