@@ -35,6 +35,7 @@ import (
 // +kubebuilder:rbac:groups="",resources=pods,verbs=get;list;watch;patch;delete
 // +kubebuilder:rbac:groups="",resources=pods/status,verbs=patch
 // +kubebuilder:rbac:groups="",resources=namespaces;nodes;secrets,verbs=get
+// +kubebuilder:rbac:groups="",resources=events;resourcequotas,verbs=list
 // +kubebuilder:rbac:groups=batch,resources=jobs,verbs=get;list;watch;patch
 // +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
 
@@ -117,7 +118,7 @@ func Setup(ctx context.Context, mgr manager.Manager, options Options) error {
 		Client:   mgr.GetClient(),
 		Live:     mgr.GetAPIReader(),
 		Owners:   owners,
-		Recorder: mgr.GetEventRecorder("dblock.dev/controller"),
+		Recorder: mgr.GetEventRecorder(v1alpha1.EventSource),
 		Databases: database.Options{
 			Own: options.Database, OwnSource: options.DatabaseSource, RefuseLocalHosts: options.RefuseLocalHosts,
 			Member: member.Options{Cluster: string(system.UID), ClusterName: options.ClusterName, MaxClaims: options.MaxClaims},

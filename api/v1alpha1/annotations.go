@@ -17,6 +17,8 @@ type Verdict struct {
 	Message string `json:"message"`
 	// Job is the Job's UID, so that a copy of it starts afresh.
 	Job types.UID `json:"job"`
+	// ActiveDeadlineSeconds is the Job's own, if the controller has set that field to 1 in order to fail it.
+	ActiveDeadlineSeconds *int64 `json:"activeDeadlineSeconds,omitempty"`
 }
 
 // PartOf is the JSON of AnnotationPartOf: the object, in the same namespace, whose turn a
@@ -68,13 +70,27 @@ type PauseRequest struct {
 	Seconds int32 `json:"seconds,omitempty"`
 }
 
+// MaxWithin is the most tokens that AnnotationWithin can have.
+const MaxWithin = 16
+
 // MaxPauseReason is the most characters that a pause's reason can have.
 const MaxPauseReason = 253
 
-// PauseResult is the controller's answer to AnnotationPause.
+// ForgetRequest is the JSON of AnnotationForget.
 //
 // +kubebuilder:object:generate=false
-type PauseResult struct {
+type ForgetRequest struct {
+	// ID is any text. The answer repeats it.
+	ID string `json:"id"`
+	// Key is the once key, filled in. MutexID is what filled {id} in the lock's mutexes, if they have that.
+	Key     string `json:"key"`
+	MutexID string `json:"mutexID,omitempty"`
+}
+
+// Answer is the controller's to AnnotationPause or AnnotationForget.
+//
+// +kubebuilder:object:generate=false
+type Answer struct {
 	ID string `json:"id"`
 	// Error is why nothing was done, or empty.
 	Error string `json:"error,omitempty"`

@@ -48,6 +48,15 @@ type DBLock struct {
 // lock that pods queue on.
 func (l *DBLock) IsRequest() bool { return l.Spec.Holder != nil }
 
+// Lease returns how long a request lasts without a renewal, or zero for ever.
+func (l *DBLock) Lease() time.Duration {
+	own := time.Duration(l.Spec.Holder.LeaseSeconds) * time.Second
+	if acquiring, _ := time.ParseDuration(l.Annotations[AnnotationAcquiring]); acquiring > 0 && (own == 0 || acquiring < own) {
+		return acquiring
+	}
+	return own
+}
+
 // RunLease returns the longest lease of the kubectl dblock runs that are at work under a request, or zero if there is none.
 func (l *DBLock) RunLease() (longest time.Duration) {
 	for key, value := range l.Annotations {
@@ -57,6 +66,18 @@ func (l *DBLock) RunLease() (longest time.Duration) {
 		}
 	}
 	return longest
+}
+
+// Says reports whether a request's AnnotationOutcome is this outcome, in any letter case.
+func (l *DBLock) Says(outcome string) bool {
+	return strings.EqualFold(strings.TrimSpace(l.Annotations[AnnotationOutcome]), outcome)
+}
+
+// MarkedFailed reports whether a request has AnnotationFailed. Requests that are stored with the
+// value "unfinished" got that when they were made, and it says nothing of their work.
+func (l *DBLock) MarkedFailed() bool {
+	value, marked := l.Annotations[AnnotationFailed]
+	return marked && value != "unfinished"
 }
 
 // DBLockList is a list of DBLocks.

@@ -37,12 +37,15 @@ const (
 	AnnotationRunPrefix = "dblock.dev/run-"
 	// AnnotationRenewed is what it changes to keep its lease.
 	AnnotationRenewed = "dblock.dev/renewed"
-	// AnnotationFailed, with any value, keeps the request's deletion from
-	// counting as a success under spec.once. The history then shows it as Failed.
-	AnnotationFailed = "dblock.dev/failed"
-	// AnnotationOutcome, set to Succeeded, or to TimedOut on a waiter, is what the
-	// history shows once the request is deleted, in place of Released or Withdrawn.
+	// AnnotationAcquiring is a lease, such as 30s, that counts until kubectl dblock acquire has seen its grant and removed this.
+	AnnotationAcquiring = "dblock.dev/acquiring"
+	// AnnotationWithin has the tokens, with spaces between, of the holds that can't end while this request waits.
+	AnnotationWithin = "dblock.dev/within"
+	// AnnotationOutcome says how its turn went, once the request is deleted: Succeeded, which alone
+	// is a success under spec.once, or Failed. On a waiter it can be TimedOut.
 	AnnotationOutcome = "dblock.dev/outcome"
+	// AnnotationFailed makes the outcome Failed, whatever AnnotationOutcome says then or later.
+	AnnotationFailed = "dblock.dev/failed"
 )
 
 // What operators write on DBLocks, through kubectl dblock.
@@ -58,8 +61,11 @@ const (
 	// AnnotationPause is a PauseRequest, as JSON. The controller answers by replacing it
 	// with AnnotationPauseResult. The pause itself is in the ledger, and shows in status.pause.
 	AnnotationPause = "dblock.dev/pause"
-	// AnnotationPauseResult is a PauseResult, as JSON.
+	// AnnotationPauseResult is an Answer, as JSON.
 	AnnotationPauseResult = "dblock.dev/pause-result"
+	// AnnotationForget is a ForgetRequest, as JSON. The controller replaces it with AnnotationForgetResult, which is an Answer.
+	AnnotationForget       = "dblock.dev/forget"
+	AnnotationForgetResult = "dblock.dev/forget-result"
 	// AnnotationRebind, set to the UUID in status.binding.ledger, has a lock stop waiting for that
 	// ledger's other clusters. The controller removes it.
 	AnnotationRebind = "dblock.dev/rebind"
@@ -99,6 +105,9 @@ const (
 	// controller has skipped, failed or stopped. A Job's podFailurePolicy can match it.
 	PodConditionTurnedAway = "dblock.dev/TurnedAway"
 )
+
+// EventSource is the reporting controller of dblock's events.
+const EventSource = "dblock.dev/controller"
 
 // The conditions of a DBLock.
 const (
@@ -155,6 +164,7 @@ const (
 const (
 	ReasonInvalidAnnotation    = "InvalidAnnotation"
 	ReasonUnreadable           = "Unreadable"
+	ReasonDeadlock             = "Deadlock"
 	ReasonDraining             = "Draining"
 	ReasonPaused               = "Paused"
 	ReasonNotElectable         = "NotElectable"

@@ -2,11 +2,11 @@ package v1alpha1
 
 // Policy is the part of a spec that says how to wait and how to hold.
 type Policy struct {
-	// whenBusy is what a newcomer does if it can't have the lock at once: Wait
+	// whenBusy is what a newcomer does if a live holder keeps it out: Wait
 	// (the default), Skip (succeed without running), Fail, Supersede (wait, and fail
 	// the older waiters of this lock) or Replace (the same, and stop an older holder).
-	// A Job that has run already is no newcomer. A pod that its controller would
-	// recreate for ever always waits.
+	// Work that has had a turn, a duplicate under once, and a pod that its controller would
+	// recreate for ever always wait.
 	// +optional
 	WhenBusy BusyPolicy `json:"whenBusy,omitempty"`
 
@@ -37,7 +37,7 @@ type Policy struct {
 	// +optional
 	OnSessionLoss SessionLossPolicy `json:"onSessionLoss,omitempty"`
 
-	// takeoverAfterSeconds lets others take the lock from a holder whose
+	// takeoverAfterSeconds lets the next waiter take the lock from a holder whose
 	// controller has had no session through the holder's Secret for this long. The
 	// holder may still be running then, so it should fence its writes. The default is never.
 	// +optional

@@ -26,7 +26,7 @@ func pauseCommand(k *kubectl) *cobra.Command {
 		Use:   "pause LOCK --reason TEXT [--for 2h]",
 		Short: "Let nobody new start through a lock, in any cluster",
 		Long: "Let nobody new start through a lock, in any cluster. Holders finish, and leaders stay.\n" +
-			"Waiters keep their order, and their wait timeouts go on counting. Pausing again replaces the reason and the end.",
+			"Waiters keep their order, and their wait timeouts go on counting. Of two pauses, the one that ends later stands.",
 		Example:           "  kubectl dblock pause production --reason 'incident 4711' --for 2h",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: k.completeDBLocks,
@@ -43,6 +43,30 @@ func pauseCommand(k *kubectl) *cobra.Command {
 	}
 	command.Flags().StringVar(&reason, "reason", "", "why, for those who wait")
 	command.Flags().Var(&lasts, "for", "resume by itself after this long, such as 1h30m or 2d; without it, never")
+	addAnswerTimeout(command, &timeout)
+	return command
+}
+
+func forgetCommand(k *kubectl) *cobra.Command {
+	var key, id string
+	var timeout time.Duration
+	command := &cobra.Command{
+		Use:   "forget LOCK --key KEY",
+		Short: "Forget one success, so that work with that once key runs again",
+		Long: "Forget one success, in every cluster. KEY is the lock's once.key with {job} and {id} filled in,\n" +
+			"as the message of a skipped Job quotes it. Work that was skipped already has to be created again.",
+		Example:           "  kubectl dblock forget migrations --key migrate-v42",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: k.completeDBLocks,
+		RunE: k.connected(func(command *cobra.Command, c *cluster.Client, args []string) error {
+			if key = strings.TrimSpace(key); key == "" {
+				return errors.New("give --key: the lock's once.key, with {job} and {id} filled in")
+			}
+			return admin.Forget(command.Context(), c, command.OutOrStdout(), args[0], key, strings.TrimSpace(id), timeout)
+		}),
+	}
+	command.Flags().StringVar(&key, "key", "", "the once key")
+	command.Flags().StringVar(&id, "id", "", "what filled {id}, if the lock's mutexes have that")
 	addAnswerTimeout(command, &timeout)
 	return command
 }

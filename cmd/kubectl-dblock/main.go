@@ -64,6 +64,6 @@ func newRoot() *cobra.Command {
 	}
 	k.flags.AddFlags(root.PersistentFlags())
 	root.AddCommand(statusCommand(k), whyCommand(k), runCommand(k), acquireCommand(k), renewCommand(k), releaseCommand(k),
-		pauseCommand(k), resumeCommand(k), historyCommand(k), drainCommand(k), doctorCommand(k), versionCommand(k), schemaCommand())
+		pauseCommand(k), resumeCommand(k), historyCommand(k), forgetCommand(k), drainCommand(k), doctorCommand(k), versionCommand(k), schemaCommand())
 	return root
 }

@@ -46,7 +46,7 @@ spec:
     # free to be released, scaled and deleted.
     - name: changed
       expression: >-
-        ['dblock.dev/id', 'dblock.dev/priority', 'dblock.dev/wait-timeout-seconds'].filter(key,
+        ['dblock.dev/id', 'dblock.dev/priority', 'dblock.dev/wait-timeout-seconds', 'dblock.dev/outcome'].filter(key,
           key in variables.annotations[0] &&
           (oldObject == null || variables.annotations[0][?key] != variables.annotations[1][?key]))
     - name: electionChanged
@@ -80,6 +80,10 @@ spec:
       message: >-
         the annotation dblock.dev/id can't be changed on a pod that has been let in, because its hold is for the id that it had.
         Create a new pod for the new id
+    - expression: >-
+        !('dblock.dev/outcome' in variables.changed) ||
+        variables.annotations[0]['dblock.dev/outcome'].trim().lowerAscii() in ['succeeded', 'failed', 'timedout']
+      message: the annotation dblock.dev/outcome must be Succeeded, Failed or TimedOut
     - expression: "!variables.electionChanged || variables.elections[0] != optional.of('')"
       message: the label dblock.dev/elect is empty. Set it to the name of a DBLock in this namespace
     - expression: "!variables.electionChanged || !variables.locked[0]"

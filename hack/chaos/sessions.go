@@ -21,7 +21,7 @@ const presenceQuery = `select a.application_name, a.pid || '/' || a.backend_star
 
 // waitersQuery finds the claims that the ledger has given a place, which is then held
 // against it. Most have their turn before a condition tells them to wait.
-const waitersQuery = `select claim ->> 'name' from dblock.claims where state = 'waiting' and not aside`
+const waitersQuery = `select claim ->> 'name' from dblock.claims where state = 'waiting' and coalesce(inactive, 'Paused') = 'Paused'`
 
 // sessionBlur is how long before a controller's session ends that its other
 // connections may have timed out, with the advisory locks that they won. It also

@@ -99,7 +99,7 @@ func TestAWaitingJobDoesNotStartOnATurnThatARestoreBringsBack(t *testing.T) {
 
 			restore()
 			e.awaitHolding(later, v1alpha1.ReasonReasserted)
-			e.awaitSQL(e.db, "select exists (select from dblock.claims where claim ->> 'holder' = 'job/work' and state = 'waiting' and not aside)")
+			e.awaitSQL(e.db, "select exists (select from dblock.claims where claim ->> 'holder' = 'job/work' and state = 'waiting' and inactive is null)")
 			e.exit(later, 0)
 			e.awaitStatus(orders, "a new turn", func(s v1alpha1.DBLockStatus) bool { return s.Holder == "job/work" && s.Token > max(ended, later.Token) })
 		})
@@ -140,7 +140,7 @@ func TestAResumedJobDoesNotStartOnAPausedLockAfterARestore(t *testing.T) {
 	job, _, restore := e.suspendAfterADump(true)
 	e.startPlugin("pause", orders, "--reason", "restore").wantExit(0)
 	e.patch(job, resume)
-	const parked = "select exists (select from dblock.claims where paused)"
+	const parked = "select exists (select from dblock.claims where inactive = 'Paused')"
 	e.awaitSQL(e.db, parked)
 
 	restore()

@@ -33,17 +33,33 @@ type Claim struct {
 	// StopForClient has the ledger mark the hold once a SQL client is seen to have its advisory lock.
 	StopForClient bool
 
+	// WhenBusy, if set, has the ledger turn it away if a live holder is in its way.
+	WhenBusy WhenBusy
 	// Newest, if set, has it displace older claims and give way to newer ones.
 	Newest *Newest
 
+	// Within has the tokens of the holds that can't end while it waits. It passes the waiters that those keep out.
+	Within []int64
+	// Attempt is the UID of the pod that began a run's present attempt, if its owner makes attempts.
+	Attempt string
+
 	// Workload is the UID of the Job or Pod that a request is bound to, and Selector finds a Job's pods.
 	Workload, Selector string
-	// LetIn is for a request what Pod.LetIn is for a pod: see Member.RecordLetIn.
+	// LetIn is for a request what Pod.LetIn is for a pod.
 	LetIn bool
 
 	// Dismissal is set only in a row: see Member.Dismiss.
 	Dismissal *Dismissal
 }
+
+// WhenBusy is how a newcomer is turned away from a busy lock.
+type WhenBusy string
+
+// The ways, which give OutcomeSkipped and OutcomeLockBusy.
+const (
+	Skip WhenBusy = "Skip"
+	Fail WhenBusy = "Fail"
+)
 
 // Newest is a claim's part in "newest wins". It displaces only those that came through the
 // same lock, under the same policy, on the same keys, with no higher priority.
@@ -66,7 +82,7 @@ const (
 	Replace Displacement = "Replace"
 )
 
-// Dismissal is why a claim gets no turn, or no more of one.
+// Dismissal is why its own member gives a claim no turn, or no more of one.
 type Dismissal struct {
 	// Skipped: its work counts as done. Otherwise it has failed.
 	Skipped bool   `json:"skipped,omitempty"`

@@ -3,8 +3,8 @@
 // A session advisory lock dies with its connection, and the work that it guards
 // does not. So a grant has two layers: the advisory locks, which every
 // PostgreSQL client sees, and a row in the ledger, which only a release removes.
-// The database is the authority on both. The rule for granting is in
-// schema/sql/routines/30_order.sql, and runs there for one caller at a time.
+// The database is the authority on both. dblock.decide, in schema/sql/routines/55_decide.sql, says what
+// becomes of a claim, and 30_order.sql has the order of grants. They run for one caller at a time.
 //
 // A claim's states:
 //
@@ -14,9 +14,8 @@
 //	                     revoked ── fenced transactions end ──▶ ended ── Release ──▶ (no row)
 //
 // Held and revoked claims block others. An ended one is only a mark, which tells
-// its member to stop the work. A waiter that can't run is aside: it blocks nobody,
-// and keeps its place. A hold whose work never started can step aside too. The waiters of a
-// paused lock are out of the way likewise. Every turn that ends is recorded as a [Turn].
+// its member to stop the work. A waiter that can't run is [Inactive]: it blocks nobody, and keeps
+// its place. A hold under which nothing runs can become one. Every turn that ends is recorded as a [Turn].
 //
 // The packages under this one do the work. Each imports only those below it:
 //

@@ -26,7 +26,22 @@ const (
 	StateEnded   State = "ended"
 )
 
-// Mark says why a holder must be stopped, or a waiter turned away.
+// Inactive is why a waiter is out of the order. It then blocks nobody, and keeps its place. It is "" for any other claim.
+type Inactive string
+
+// The reasons.
+const (
+	// InactivePaused: its lock is paused. It is still listed and counted.
+	InactivePaused Inactive = "Paused"
+	// InactiveLockUnusable: nobody can queue on its lock. The first to ask through that lock brings all of these back.
+	InactiveLockUnusable Inactive = "LockUnusable"
+	// InactiveNotReady: it can't run, for a cause of its own.
+	InactiveNotReady Inactive = "NotReady"
+	// InactiveTurnedAway: it will never run. Its Claim.Dismissal says why, or else its Outcome does.
+	InactiveTurnedAway Inactive = "TurnedAway"
+)
+
+// Mark says why a holder must be stopped.
 type Mark string
 
 // The marks.
@@ -37,9 +52,8 @@ const (
 	MarkConflict Mark = "Conflict"
 	// MarkSessionLost is on a holder whose advisory lock a SQL client has taken in a gap. See Claim.StopForClient.
 	MarkSessionLost Mark = "SessionLost"
-	// MarkReplaced is on a holder, which holds on until it is released. MarkSuperseded is on a waiter, which is aside for good.
-	MarkReplaced   Mark = "Replaced"
-	MarkSuperseded Mark = "Superseded"
+	// MarkReplaced is on a holder, which holds on until it is released.
+	MarkReplaced Mark = "Replaced"
 	// MarkAlreadyEnded is on a hold that a restored cluster shows, and whose end is in the history. It blocks nobody.
 	MarkAlreadyEnded Mark = "AlreadyEnded"
 )
@@ -54,21 +68,26 @@ type Row struct {
 	Pods  []Pod `json:"pods"`
 	// Slot is a holder's number, from 0, among those of its mutexes that have a limit. It is nil if none has.
 	Slot *int32 `json:"slot"`
-	// DisplacedBy names the newer claim behind MarkReplaced or MarkSuperseded.
+	// Inactive is why it is out of the order, and Outcome how the ledger turned it away.
+	Inactive Inactive `json:"inactive"`
+	Outcome  Outcome  `json:"outcome"`
+	// DisplacedBy names the newer claim that replaced or superseded it.
 	DisplacedBy string `json:"displaced_by"`
-	// Paused: it waits on a lock that was paused when it last asked.
-	Paused bool `json:"paused"`
+	// Begun: its work has started, in this turn or an earlier one.
+	Begun bool `json:"begun"`
+	// Duplicate: it came while another claim with its once key was waiting or holding.
+	Duplicate bool `json:"duplicate"`
+	// AskedBy is the seq of the latest waiter to ask whether this holder is live, and LiveFor of the latest that was told yes.
+	AskedBy int64 `json:"asked_by"`
+	LiveFor int64 `json:"live_for"`
 	// Blocker names the plain SQL session that has one of its advisory locks, or a waiter's MySQL lock.
 	Blocker string `json:"blocker"`
 	// Fencer names the session whose fenced transaction keeps its token alive.
 	Fencer string `json:"fencer"`
-	// Note is the member's explanation of a hold that lasts.
+	// Note is the member's explanation of a hold that lasts. On a waiter, it describes the deadlock that it is in.
 	Note string `json:"note"`
 	// Gaps counts the times that the advisory locks were dropped under the holder.
 	Gaps int `json:"gaps"`
-	// Aside: it is waiting, blocks nobody and keeps its place. See Member.StepAside.
-	Aside         bool `json:"aside"`
-	AsideWithLock bool `json:"aside_with_lock"`
 
 	QueuedAt     time.Time `json:"queued_at"`
 	GrantedAt    time.Time `json:"granted_at"`
@@ -87,8 +106,16 @@ func (r *Row) Overridden() bool {
 	return r.Granted() && (r.Mark == MarkForceReleased || r.Mark == MarkTakenOver || r.Mark == MarkAlreadyEnded)
 }
 
-// Queued reports whether the claim waits, and is not aside.
-func (r *Row) Queued() bool { return r != nil && r.State == StateWaiting && !r.Aside }
+// Queued reports whether the claim is listed as waiting: it is in the order, or its lock is paused.
+func (r *Row) Queued() bool {
+	return r != nil && r.State == StateWaiting && (r.Inactive == "" || r.Inactive == InactivePaused)
+}
+
+// TurnedAway reports whether the claim will never get a turn.
+func (r *Row) TurnedAway() bool { return r != nil && r.Inactive == InactiveTurnedAway }
+
+// Active reports whether the claim has had its grant, or is listed as waiting.
+func (r *Row) Active() bool { return r.Granted() || r.Queued() }
 
 // HasPod reports whether the pod is recorded.
 func (r *Row) HasPod(uid string) bool {

@@ -31,6 +31,9 @@ type storedClaim struct {
 	StopOnSessionLoss    bool  `json:"stopOnSessionLoss,omitempty"`
 	StopForClient        bool  `json:"stopForClient,omitempty"`
 
+	WhenBusy  string           `json:"whenBusy,omitempty"`
+	Within    []int64          `json:"within,omitempty"`
+	Attempt   string           `json:"attempt,omitempty"`
 	Newest    *storedNewest    `json:"newest,omitempty"`
 	Dismissal *storedDismissal `json:"dismissal,omitempty"`
 
@@ -96,6 +99,9 @@ func (c Claim) stored() storedClaim {
 		MaxHoldSeconds:       c.MaxHoldSeconds,
 		StopOnSessionLoss:    c.StopOnSessionLoss,
 		StopForClient:        c.StopForClient,
+		WhenBusy:             string(c.WhenBusy),
+		Within:               c.Within,
+		Attempt:              c.Attempt,
 		Newest:               (*storedNewest)(c.Newest),
 		Dismissal:            (*storedDismissal)(c.Dismissal),
 		Workload:             c.Workload,
@@ -116,6 +122,9 @@ func (s storedClaim) claim() Claim {
 		MaxHoldSeconds:       s.MaxHoldSeconds,
 		StopOnSessionLoss:    s.StopOnSessionLoss,
 		StopForClient:        s.StopForClient,
+		WhenBusy:             WhenBusy(s.WhenBusy),
+		Within:               s.Within,
+		Attempt:              s.Attempt,
 		Newest:               (*Newest)(s.Newest),
 		Dismissal:            (*Dismissal)(s.Dismissal),
 		Workload:             s.Workload,

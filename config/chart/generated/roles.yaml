@@ -8,6 +8,13 @@ dblock-controller:
   - apiGroups:
     - ""
     resources:
+    - events
+    - resourcequotas
+    verbs:
+    - list
+  - apiGroups:
+    - ""
+    resources:
     - namespaces
     - nodes
     - secrets

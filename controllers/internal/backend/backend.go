@@ -28,6 +28,8 @@ type Place struct {
 	Ref ledger.Ref
 	// Member is nil if there is no session.
 	Member *member.Member
+	// AskedBy is as in [ledger.Row], but may be newer. Only Find sets it.
+	AskedBy int64
 	// Since and Repointed are as in [database.State].
 	Since     time.Time
 	Repointed bool
@@ -46,7 +48,7 @@ func (l Ledgers) Find(ref ledger.Ref) (places []Place) {
 		places = append(places, Place{Ref: ref, Member: found.Member, Standing: decide.Standing{
 			Database: terms.Database(found.Database.Secret), Address: cause.Line(found.Address),
 			LedgerID: found.Member.LedgerID(), Retired: found.Retired, Row: found.Row,
-		}})
+		}, AskedBy: found.Member.AskedBy(found.Row)})
 	}
 	return places
 }
@@ -78,40 +80,30 @@ func (l Ledgers) Do(ctx context.Context, at Place, call decide.Call) (reply deci
 		reply.Row = at.Member.Lookup(at.Ref)
 		return reply, nil
 	}
-	if call.Op == decide.Release || call.Op == decide.StepAside || call.Op == decide.Dismiss {
+	if call.Op == decide.Release || call.Op == decide.Deactivate || call.Op == decide.Dismiss {
 		if err := l.releaseNamed(ctx, at); err != nil {
 			return decide.Reply{Row: at.Member.Lookup(at.Ref)}, err
 		}
 	}
-	switch member := at.Member; call.Op {
+	switch session := at.Member; call.Op {
 	case decide.None:
 		return reply, nil
 	case decide.Acquire:
-		reply.Verdict, err = l.acquire(ctx, member, call)
-	case decide.StepAside:
-		reply.Verdict, err = member.StepAside(ctx, at.Ref, call.WithLock, call.Outcome)
+		reply.Verdict, err = l.acquire(ctx, session, call)
+	case decide.Deactivate:
+		reply.Verdict, err = session.Deactivate(ctx, at.Ref, call.Reason, call.Outcome, call.Report)
 	case decide.Dismiss:
-		reply.Verdict, err = member.Dismiss(ctx, call.Stamp.Claim, call.Dismissal, call.Outcome)
+		reply.Verdict, err = session.Dismiss(ctx, call.Stamp.Claim, call.Dismissal, call.Outcome)
 	case decide.Admit:
-		admit := member.Admit
-		if call.Idle {
-			admit = member.Resume
-		}
-		reply.Verdict, err = admit(ctx, at.Ref, call.Pods, call.Renew)
+		reply.Verdict, err = session.Admit(ctx, at.Ref, member.Admission{Pods: call.Pods, Renew: call.Renew, Idle: call.Idle, Report: call.Report})
 	case decide.Release:
-		reply.Verdict, err = member.Release(ctx, at.Ref, call.Succeeded, call.Outcome)
+		reply.Verdict, err = session.Release(ctx, at.Ref, call.Outcome)
 	case decide.Reassert:
-		if err = member.Reassert(ctx, call.Stamp.Claim, call.Stamp.Token, call.Stamp.Slot, call.Pods); ledger.BadData(err) {
+		if err = session.Reassert(ctx, call.Stamp.Claim, call.Stamp.Token, call.Stamp.Slot, call.Pods); ledger.BadData(err) {
 			err = ErrRefused
 		}
-	case decide.Raise:
-		err = member.Raise(ctx, call.Stamp.Claim)
-	case decide.RecordLetIn:
-		err = member.RecordLetIn(ctx, call.Stamp.Claim, call.Pods)
-	case decide.CountGap:
-		err = l.countGap(ctx, at)
-	case decide.Note:
-		err = member.Note(ctx, at.Ref, call.Note)
+	case decide.Report:
+		err = l.report(ctx, at, *call.Report)
 	}
 	if err != nil && at.Member.Context().Err() != nil {
 		err = fmt.Errorf("%w: %w", pglock.ErrLost, err)
@@ -124,7 +116,7 @@ func (l Ledgers) Do(ctx context.Context, at Place, call decide.Call) (reply deci
 
 // recall answers for a waiter that has asked the same already, and has not been woken since.
 func recall(at Place, call decide.Call) ledger.Verdict {
-	if call.Op != decide.Acquire || call.Fresh {
+	if call.Op != decide.Acquire {
 		return ""
 	}
 	// Next is for a claim that lacks a MySQL lock, and has to try for that again.

@@ -50,7 +50,7 @@ func (l Ledgers) acquire(ctx context.Context, member *member.Member, call decide
 		return member.Acquire(ctx, claim, call.Pods)
 	}
 	blocker := l.Named.Blocker(claim.Ref)
-	if call.Fresh || member.Recall(claim) != ledger.Next || member.Lookup(claim.Ref).Blocker != blocker {
+	if member.Recall(claim) != ledger.Next || member.Lookup(claim.Ref).Blocker != blocker {
 		if verdict, err := member.Approach(ctx, claim, blocker); verdict != ledger.Next {
 			return verdict, err
 		}
@@ -79,10 +79,13 @@ func (l Ledgers) releaseNamed(ctx context.Context, at Place) error {
 	return nil
 }
 
-func (l Ledgers) countGap(ctx context.Context, at Place) error {
-	l.Named.Hold(at.Row.Claim)
-	err := at.Member.CountGap(ctx, at.Ref)
-	if err == nil {
+// report takes a hold's MySQL locks again before it counts a gap, so that no later gap is counted with it.
+func (l Ledgers) report(ctx context.Context, at Place, report ledger.Report) error {
+	if report.Gap {
+		l.Named.Hold(at.Row.Claim)
+	}
+	err := at.Member.Report(ctx, at.Ref, report)
+	if err == nil && report.Gap {
 		l.Named.GapCounted(at.Ref)
 	}
 	return err

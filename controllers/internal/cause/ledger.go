@@ -1,6 +1,7 @@
 package cause
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -33,8 +34,6 @@ func NotGranted(verdict ledger.Verdict, claim ledger.Claim, row *ledger.Row, lim
 		return New(v1alpha1.ReasonWaitingForSQL, "waiting for the fenced transaction of %s to end", row.Fencer)
 	case ledger.Recovering:
 		return Recovering()
-	case ledger.Rejoining:
-		return New(v1alpha1.ReasonWaiting, "waiting a few seconds for the controller to catch up with other claims on the same mutex, after a lost connection")
 	case ledger.Paused:
 		return New(v1alpha1.ReasonPaused, "DBLock %s is paused, and this keeps its place: kubectl get dblock %[1]s -n %s shows why and until when", claim.Lock, claim.Namespace)
 	case ledger.Moved:
@@ -50,10 +49,42 @@ func NotGranted(verdict ledger.Verdict, claim ledger.Claim, row *ledger.Row, lim
 		return New(v1alpha1.ReasonTooManyClaims, "namespace %s has %d holders and waiters on this database, which is the most: "+
 			"wait for some to finish, or raise the controller's --max-claims-per-namespace", claim.Namespace, limits.MaxClaims)
 	default:
-		if claim.Kind == ledger.KindRequest && claim.Lock == claim.Name {
-			return New(v1alpha1.ReasonWaiting, "waiting for its turn")
-		}
-		return New(v1alpha1.ReasonWaiting, "waiting for its turn: kubectl get dblock %s -n %s shows who holds", claim.Lock, claim.Namespace)
+		return waiting(claim, row)
+	}
+}
+
+func waiting(claim ledger.Claim, row *ledger.Row) *Cause {
+	if row.Queued() && row.Note != "" {
+		return Deadlock(row)
+	}
+	text := "waiting for its turn"
+	if claim.Kind != ledger.KindRequest || claim.Lock != claim.Name {
+		text += fmt.Sprintf(": kubectl get dblock %s -n %s shows who holds", claim.Lock, claim.Namespace)
+	}
+	if row.Queued() && row.Duplicate {
+		text += "; it has the once key of an earlier claim, and is skipped if that succeeds"
+	} else if claim.WhenBusy != "" {
+		text += fmt.Sprintf("; whenBusy: %s applies only to new work, behind a holder that is seen to be live", claim.WhenBusy)
+	}
+	return New(v1alpha1.ReasonWaiting, "%s", text)
+}
+
+// Deadlock explains a waiter whose row has a note.
+func Deadlock(row *ledger.Row) *Cause {
+	return New(v1alpha1.ReasonDeadlock, "deadlock: %s. Stop one of these, and have all take their locks in one order, or through one DBLock with all the mutexes", row.Note)
+}
+
+// TurnedAway explains a waiter that the ledger has turned away.
+func TurnedAway(row *ledger.Row) *Cause {
+	switch claim := row.Claim; row.Outcome {
+	case ledger.OutcomeAlreadyDone:
+		return New(v1alpha1.ReasonAlreadyDone, "skipped: a run of %s with the once key %q has succeeded already", claim.Lock, cmp.Or(claim.Once, &ledger.Once{}).Key)
+	case ledger.OutcomeSkipped:
+		return New(v1alpha1.ReasonSkipped, "skipped: %s was busy, and whenBusy is Skip", claim.Lock)
+	case ledger.OutcomeLockBusy:
+		return New(v1alpha1.ReasonLockBusy, "%s was busy, and whenBusy is Fail", claim.Lock)
+	default:
+		return New(v1alpha1.ReasonSuperseded, "it was superseded on %s by %s, which is newer", claim.Lock, row.DisplacedBy)
 	}
 }
 
@@ -103,8 +134,6 @@ func Marked(row *ledger.Row) *Cause {
 	case ledger.MarkTakenOver:
 		return New(v1alpha1.ReasonTakenOver, "its hold on %s was taken over, because its controller was gone for takeoverAfterSeconds (%d)",
 			row.Claim.Lock, row.Claim.TakeoverAfterSeconds)
-	case ledger.MarkSuperseded:
-		return New(v1alpha1.ReasonSuperseded, "it was superseded on %s by %s, which is newer", row.Claim.Lock, row.DisplacedBy)
 	case ledger.MarkReplaced:
 		return New(v1alpha1.ReasonReplaced, "it was replaced on %s by %s, which is newer and starts once it has stopped", row.Claim.Lock, row.DisplacedBy)
 	case ledger.MarkSessionLost:

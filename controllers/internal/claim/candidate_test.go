@@ -33,7 +33,7 @@ func TestDecisionsOnACandidate(t *testing.T) {
 		"never turned away":      {[]edit{late, whenBusy(v1alpha1.WhenBusyFail)}, "ACQUIRE() a=Waiting"},
 		"not Ready":              {[]edit{unready}, ""},
 		"not Ready in the queue": {[]edit{queued, unready}, "RELEASE()"},
-		"lock deleted":           {[]edit{queued, lockGone}, "ASIDE(lock) a=LockNotFound"},
+		"lock deleted":           {[]edit{queued, lockGone}, "DEACTIVATE(lock) a=LockNotFound"},
 		"waits in an outage":     {[]edit{unreachable}, "a=DatabaseUnreachable"},
 
 		"granted, patch lost":   {[]edit{held}, "ADMIT() elect:a"},

@@ -38,7 +38,7 @@ func TestDecisionsOnAPodUnderOnce(t *testing.T) {
 		pod.Status.Conditions = []corev1.PodCondition{{Type: v1alpha1.PodConditionFinished, Status: corev1.ConditionTrue}}
 	}
 	table{
-		"exited 0, with no phase yet":    {ended(), "a=dblock.dev/Finished NOTE()"},
+		"exited 0, with no phase yet":    {ended(), "NOTE() a=dblock.dev/Finished"},
 		"succeeded":                      {ended(succeeded), "RELEASE(succeeded)"},
 		"exited 0 on its eviction":       {ended(InPhase(corev1.PodFailed)), "RELEASE()"},
 		"exited 0 on its deletion":       {ended(succeeded, deletedAnd(2)), "RELEASE()"},
@@ -63,7 +63,7 @@ func TestDecisionsOnAJobUnderOnce(t *testing.T) {
 	}
 	table{
 		"both pods done, and not counted": {[]edit{two, done("a", uncounted), done("b", uncounted)}, "RELEASE(succeeded)"},
-		"one index done twice":            {[]edit{two, done("a", Indexed("0"), uncounted), done("b", Indexed("0"))}, "b=Released unfinalize:b NOTE()"},
+		"one index done twice":            {[]edit{two, done("a", Indexed("0"), uncounted), done("b", Indexed("0"))}, "NOTE() b=Released unfinalize:b"},
 		"its deadline may fail it":        {[]edit{deadline, done("a", uncounted), after(time.Hour)}, "NOTE()"},
 		"its deadline failed it":          {[]edit{deadline, done("a"), is(batchv1.JobFailed)}, "RELEASE()"},
 		"complete":                        {[]edit{deadline, done("a"), is(batchv1.JobComplete)}, "RELEASE(succeeded)"},
@@ -83,18 +83,18 @@ func TestDecisionsOnAJobAfterAMishap(t *testing.T) {
 		pod.Status.Conditions = []corev1.PodCondition{{Type: v1alpha1.PodConditionAcquired, Reason: v1alpha1.ReasonWaitingForGate}}
 	}
 	uncounted := func(pod *corev1.Pod) { pod.Finalizers = append(pod.Finalizers, batchv1.JobTrackingFinalizer) }
-	aside := func(s *scene) { s.standing.Row.Aside = true }
+	inactive := func(s *scene) { s.standing.Row.Inactive = ledger.InactiveNotReady }
 	rebound := func(s *scene) { bound(s); s.lock.Status.Binding.Secret = "other" }
 	moved := func(s *scene) { s.lock.Spec.Database = &v1alpha1.Database{SecretRef: v1alpha1.LocalRef{Name: "other"}} }
 	table{
 		"another gate":                       {[]edit{pod("a", otherGate), late}, "a=WaitingForOtherGate"},
 		"another gate, regardless":           {[]edit{pod("a", otherGate, Annotated(v1alpha1.AnnotationIgnoreOtherGates, " True"))}, "ACQUIRE(a) open:a"},
 		"the other gate has gone":            {[]edit{pod("a", wasBehind), late, answers(ledger.Waiting)}, "ACQUIRE(a) queued:a"},
-		"drained":                            {[]edit{queued, pod("a"), drained}, "ASIDE(lock) a=Draining"},
-		"moved to a missing lock":            {[]edit{queued, pod("a", func(pod *corev1.Pod) { pod.Labels[v1alpha1.LabelLock] = "typo" })}, "ASIDE() a=LockNotFound"},
-		"the same, just after its grant":     {[]edit{heldWith("a"), pod("a", func(pod *corev1.Pod) { pod.Labels[v1alpha1.LabelLock] = "typo" })}, "void:a ASIDE()"},
-		"drained, and aside":                 {[]edit{queued, aside, pod("a"), drained}, "a=Draining"},
-		"deleted while aside":                {[]edit{queued, aside, drained}, "RELEASE()"},
+		"drained":                            {[]edit{queued, pod("a"), drained}, "DEACTIVATE(lock) a=Draining"},
+		"moved to a missing lock":            {[]edit{queued, pod("a", func(pod *corev1.Pod) { pod.Labels[v1alpha1.LabelLock] = "typo" })}, "DEACTIVATE() a=LockNotFound"},
+		"the same, just after its grant":     {[]edit{heldWith("a"), pod("a", func(pod *corev1.Pod) { pod.Labels[v1alpha1.LabelLock] = "typo" })}, "void:a DEACTIVATE()"},
+		"drained, and inactive":              {[]edit{queued, inactive, pod("a"), drained}, "a=Draining"},
+		"deleted while inactive":             {[]edit{queued, inactive, drained, jobGone}, "RELEASE()"},
 		"a pod vanished, one runs":           {[]edit{heldWith("a", "b"), pod("b", Running)}, "ADMIT(b) b=Acquired"},
 		"a pod vanished, one may be opening": {[]edit{heldWith("a", "b"), pod("b")}, "void:b ADMIT(b,renew) open:b"},
 		"its failure is not counted yet":     {[]edit{heldWith("a"), pod("a", Exited(1), uncounted), after(time.Hour)}, "NOTE()"},
@@ -103,7 +103,7 @@ func TestDecisionsOnAJobAfterAMishap(t *testing.T) {
 	}.run(t, aJob)
 }
 
-func TestAClaimWhoseOpeningIsRefusedStepsAsideAndTriesAgain(t *testing.T) {
+func TestAClaimWhoseOpeningIsRefusedIsDeactivatedAndTriesAgain(t *testing.T) {
 	s := newScene(aJob, heldWith("a"), pod("a"))
 	s.refusal = apierrors.NewForbidden(corev1.Resource("pods"), "a", errors.New("frozen"))
 	runner := s.runner()
@@ -114,11 +114,11 @@ func TestAClaimWhoseOpeningIsRefusedStepsAsideAndTriesAgain(t *testing.T) {
 		{nil, "ADMIT(a) open:a"},
 		{nil, "ADMIT(a) open:a"},
 		{nil, "ADMIT(a) open:a"},
-		{nil, "void:a ASIDE()"},
-		{[]edit{queued, func(s *scene) { s.standing.Row.Aside = true }}, "a=AdmissionRefused"},
+		{nil, "void:a DEACTIVATE()"},
+		{[]edit{queued, func(s *scene) { s.standing.Row.Inactive = ledger.InactiveNotReady }}, "a=AdmissionRefused"},
 		{[]edit{after(2 * time.Second), answers(ledger.Waiting)}, "ACQUIRE(a) a=AdmissionRefused"},
 		{[]edit{answers(ledger.Granted)}, "ACQUIRE(a) open:a"},
-		{[]edit{heldWith("a")}, "void:a ASIDE()"},
+		{[]edit{heldWith("a")}, "void:a DEACTIVATE()"},
 	} {
 		for _, edit := range step.edits {
 			edit(s)

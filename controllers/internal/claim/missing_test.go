@@ -29,13 +29,13 @@ func TestDecisionsOnAJobWhosePodIsMissing(t *testing.T) {
 	gaveWay := func(s *scene) { s.standing.Row.Mark = ledger.MarkConflict }
 	unstamped := func(pod *corev1.Pod) { pod.Annotations, pod.Finalizers = nil, nil }
 	table{
-		"with its Job":         {lost(jobGone), "ADMIT(a) NOTE()"},
+		"with its Job":         {lost(jobGone), "NOTE() ADMIT(a)"},
 		"never let in":         {[]edit{heldWith("a"), jobGone}, "RELEASE()"},
 		"seen to go":           {lost(jobGone, sawDeleted("a")), "RELEASE()"},
-		"replaced by its Job":  {lost(pod("b")), "ADMIT(a) b=Waiting NOTE()"},
-		"back at the gate":     {lost(pod("a")), "ADMIT(a) a=Waiting NOTE()"},
-		"beside a sibling":     {[]edit{heldWith("a", "b"), letIn, pod("b", Running)}, "b=Acquired NOTE()"},
-		"held too long":        {lost(jobGone, overdue), "ADMIT(a) NOTE()"},
+		"replaced by its Job":  {lost(pod("b")), "NOTE() ADMIT(a) b=Waiting"},
+		"back at the gate":     {lost(pod("a")), "NOTE() ADMIT(a) a=Waiting"},
+		"beside a sibling":     {[]edit{heldWith("a", "b"), letIn, pod("b", Running)}, "NOTE() b=Acquired"},
+		"held too long":        {lost(jobGone, overdue), "NOTE() ADMIT(a)"},
 		"force-released":       {lost(jobGone, marked(ledger.MarkForceReleased)), "RELEASE()"},
 		"a later one put back": {lost(jobGone, gaveWay), "RELEASE()"},
 		"replaced by kubectl":  {lost(pod("a", Running, unstamped)), "restamp:a"},
@@ -51,10 +51,10 @@ func TestDecisionsOnARequestThatIsMissing(t *testing.T) {
 		claim.Holder, claim.Workload, claim.Selector = "job/backup", Job.UID, "a=b"
 	}
 	table{
-		"gone unseen":              {[]edit{held, letIn, gone}, "ADMIT() NOTE()"},
+		"gone unseen":              {[]edit{held, letIn, gone}, "NOTE() ADMIT()"},
 		"seen to go":               {[]edit{held, letIn, gone, sawDeleted("r")}, "RELEASE()"},
 		"seen to go, its pod runs": {[]edit{held, letIn, boundToJob, gone, sawDeleted("r"), pod("a", Running)}, ""},
-		"waiting again":            {[]edit{held, letIn, waiting}, "ADMIT() Waiting/Waiting NOTE()"},
+		"waiting again":            {[]edit{held, letIn, waiting}, "NOTE() ADMIT() Waiting/Waiting"},
 		"deleted in an outage":     {[]edit{acquired, deleted, unreachable}, ""},
 		"the same, while waiting":  {[]edit{waiting, deleted, unreachable}, "unfinalize:r"},
 		"deleted with no Secret":   {[]edit{acquired, deleted, outage(v1alpha1.ReasonSecretNotFound)}, "Released/SessionLost unfinalize:r"},

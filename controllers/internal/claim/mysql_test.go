@@ -29,11 +29,11 @@ func TestDecisionsOnAJobWithAMySQLLock(t *testing.T) {
 		"behind a claim":          {[]edit{pod("a"), answers(ledger.Waiting)}, "ACQUIRE(a) a=Waiting", decide.LetGo},
 		"behind a client":         {[]edit{pod("a"), answers(ledger.SQLClient)}, "ACQUIRE(a) a=Waiting", decide.KeepOn},
 		"lost during its grant":   {[]edit{pod("a"), lacks}, "ACQUIRE(a) a=WaitingForSQLClient", decide.Hold},
-		"MySQL is down":           {[]edit{queued, pod("a"), down}, "ASIDE(lock) a=DatabaseUnreachable", decide.LetGo},
+		"MySQL is down":           {[]edit{queued, pod("a"), down}, "DEACTIVATE(lock) a=DatabaseUnreachable", decide.LetGo},
 		"down is not busy":        {[]edit{pod("a"), down, whenBusy(v1alpha1.WhenBusySkip)}, "a=DatabaseUnreachable", decide.LetGo},
 		"a gap":                   {[]edit{heldWith("a"), pod("a", Running), gap}, "GAP() a=SessionLost", decide.Hold},
 		"a gap, under Stop":       {[]edit{heldWith("a"), pod("a", Running), gap, stops}, "judge:backup a=SessionLost delete:a GAP()", decide.Hold},
-		"a retry behind a client": {[]edit{held, pod("b"), lacks}, "ADMIT(b) b=WaitingForSQLClient NOTE()", decide.Hold},
+		"a retry behind a client": {[]edit{held, pod("b"), lacks}, "NOTE() ADMIT(b) b=WaitingForSQLClient", decide.Hold},
 		"released":                {[]edit{heldWith("a"), pod("a", Exited(0))}, "RELEASE(succeeded)", decide.LetGo},
 		"force-released":          {[]edit{heldWith("a"), pod("a", Running), marked(ledger.MarkForceReleased)}, "judge:backup a=ForceReleased delete:a", decide.LetGo},
 	} {

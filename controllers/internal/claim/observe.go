@@ -11,6 +11,8 @@ import (
 	"dblock.dev/dblock/controllers/internal/terms"
 	"dblock.dev/dblock/controllers/internal/workload"
 	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/ledger/member"
+	"dblock.dev/dblock/internal/sliceutil"
 )
 
 // observation is a snapshot, and the sessions that it came from.
@@ -27,7 +29,14 @@ type observation struct {
 
 // observe begins a pass. It only reads.
 func (r *Runner) observe(ctx context.Context, ref ledger.Ref) (*pass, error) {
-	work, err := workload.Observe(ctx, r.Cluster, ref, len(r.Ledger.Find(ref)) > 0)
+	// A holder may say that it is live only from reads that come after the question.
+	reader, questions := read.Reader(r.Cluster), map[*member.Member]int64{}
+	for _, place := range r.Ledger.Find(ref) {
+		if place.AskedBy > place.Row.LiveFor {
+			reader, questions[place.Member] = read.Fresh{Reader: r.Cluster}, place.AskedBy
+		}
+	}
+	work, err := workload.Observe(ctx, reader, ref, r.rowsOf)
 	if err != nil {
 		return nil, err
 	}
@@ -80,8 +89,16 @@ func (r *Runner) observe(ctx context.Context, ref ledger.Ref) (*pass, error) {
 	s.Standing, s.Now, s.Preceded = o.place.Standing, r.Cluster.Now(), r.Arrivals.preceded(ref)
 	s.Lease, s.Unrenewed = o.ask.Lease, r.leases.age(ref, o.ask, s.Now)
 	s.Refusal, s.RetryIn = r.setbacks.refusal(ref, s.Now)
-	s.Work, err = work.Confirm(ctx, r.Cluster, rows)
-	return &pass{Runner: r, observation: o}, err
+	s.AskedBy = questions[o.place.Member]
+	if s.Work, err = work.Confirm(ctx, r.Cluster, rows); err != nil {
+		return nil, err
+	}
+	s.Stall = workload.ReadStall(ctx, r.Cluster, s.Work, row, o.place.Now)
+	return &pass{Runner: r, observation: o}, nil
+}
+
+func (r *Runner) rowsOf(ref ledger.Ref) []*ledger.Row {
+	return sliceutil.Map(r.Ledger.Find(ref), func(place backend.Place) *ledger.Row { return place.Row })
 }
 
 // recordedLock names the DBLock in a claim's row or, failing that, its stamp. Another install's claim has only the stamp.

@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"dblock.dev/dblock/api/v1alpha1"
-	"dblock.dev/dblock/controllers/internal/backend"
 	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/decide"
 	"dblock.dev/dblock/controllers/internal/effect"
@@ -39,7 +38,7 @@ func (p *pass) carryOut(ctx context.Context, effects effect.List) error {
 	return nil
 }
 
-func (p *pass) apply(ctx context.Context, e effect.Effect) (err error) {
+func (p *pass) apply(ctx context.Context, e effect.Effect) error {
 	switch e := e.(type) {
 	case effect.Patch:
 		return p.guarded(e.From, func(version string) (string, error) { return p.Cluster.Patch(ctx, e, version) })
@@ -51,20 +50,8 @@ func (p *pass) apply(ctx context.Context, e effect.Effect) (err error) {
 		return p.Cluster.Unfinalize(ctx, e.Pod)
 	case effect.Delete:
 		return p.Cluster.Delete(ctx, e.Pod)
-	case effect.Note:
-		_, err = p.Ledger.Do(ctx, p.place, decide.Call{Op: decide.Note, Note: e.Text})
-	case effect.Gap:
-		_, err = p.Ledger.Do(ctx, p.place, decide.Call{Op: decide.CountGap})
-	case effect.Remember:
-		_, err = p.do(ctx, p.place, decide.Call{Op: decide.Dismiss, Stamp: object.Stamp{Claim: e.Claim}, Dismissal: e.Dismissal, Outcome: e.Outcome})
-	case effect.Raise:
-		_, err = p.do(ctx, p.place, decide.Call{Op: decide.Raise, Stamp: object.Stamp{Claim: e.Claim}})
-	case effect.RecordLetIn:
-		_, err = p.do(ctx, p.place, decide.Call{Op: decide.RecordLetIn, Stamp: object.Stamp{Claim: e.Claim}, Pods: e.Pods})
 	case effect.ClaimEvent:
 		p.Cluster.Event(referenceTo(p.place.Ref), nil, e.Cause)
-	case effect.Drop:
-		return p.drop(ctx, p.strays[e.Stray], e.Outcome)
 	case effect.Event:
 		p.Cluster.Event(e.On, nil, e.Cause)
 	case effect.LockEvent:
@@ -80,7 +67,7 @@ func (p *pass) apply(ctx context.Context, e effect.Effect) (err error) {
 	default:
 		return fmt.Errorf("the runner knows no effect %T", e)
 	}
-	return err
+	return nil
 }
 
 func (p *pass) guarded(o object.Object, write func(version string) (string, error)) error {
@@ -96,17 +83,22 @@ func (p *pass) guarded(o object.Object, write func(version string) (string, erro
 	return err
 }
 
-func (p *pass) drop(ctx context.Context, stray backend.Place, outcome ledger.Outcome) error {
-	reply, err := p.do(ctx, stray, decide.Call{Op: decide.Release, Outcome: outcome})
-	if reply.Verdict != ledger.Released {
-		p.again = decide.Later
+// leaveStrays makes one call in each ledger that the claim has left.
+func (p *pass) leaveStrays(ctx context.Context, calls []decide.StrayCall) error {
+	for _, call := range calls {
+		stray := p.strays[call.Stray]
+		reply, err := p.do(ctx, stray, call.Call)
+		if reply.Verdict != ledger.Released {
+			p.again = decide.Later
+		}
+		if err != nil && !stray.Retired {
+			return err
+		} else if err != nil {
+			// The database that the Secret left must not hold up the one that it names.
+			p.Log.V(1).Info("Can't release on the previous database", "claim", stray.Ref, "cause", err.Error())
+		}
 	}
-	if err != nil && stray.Retired {
-		// The database that the Secret left must not hold up the one that it names.
-		p.Log.V(1).Info("Can't release on the previous database", "claim", stray.Ref, "cause", err.Error())
-		return nil
-	}
-	return err
+	return nil
 }
 
 func (p *pass) lockEvent(ctx context.Context, claim ledger.Claim, c *cause.Cause) {

@@ -1,6 +1,7 @@
 package claim_test
 
 import (
+	"regexp"
 	"testing"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -11,11 +12,15 @@ import (
 	"dblock.dev/dblock/internal/ledger"
 )
 
-func superseded(s *scene) { s.standing.Row.Mark, s.standing.Row.Aside = ledger.MarkSuperseded, true }
-func replaced(s *scene)   { s.standing.Row.Mark = ledger.MarkReplaced }
+func superseded(s *scene) {
+	s.standing.Row.Inactive, s.standing.Row.Outcome = ledger.InactiveTurnedAway, ledger.OutcomeSuperseded
+}
+func replaced(s *scene) { s.standing.Row.Mark = ledger.MarkReplaced }
 
 func TestDecisionsOnAJobInAQueueThatIsRun(t *testing.T) {
-	dismissed := func(s *scene) { s.standing.Row.Claim.Dismissal = &ledger.Dismissal{Reason: v1alpha1.ReasonSuperseded} }
+	dismissed := func(s *scene) {
+		s.standing.Row.Inactive, s.standing.Row.Claim.Dismissal = ledger.InactiveTurnedAway, &ledger.Dismissal{Reason: v1alpha1.ReasonSuperseded}
+	}
 	uncounted := func(pod *corev1.Pod) { pod.Finalizers = append(pod.Finalizers, batchv1.JobTrackingFinalizer) }
 	limits := func(granted, now int32) edit {
 		return func(s *scene) {
@@ -24,10 +29,10 @@ func TestDecisionsOnAJobInAQueueThatIsRun(t *testing.T) {
 		}
 	}
 	table{
-		"superseded":                   {[]edit{queued, superseded, pod("a")}, "DISMISS() judge:backup"},
-		"superseded, with no lock":     {[]edit{queued, superseded, pod("a"), lockGone}, "DISMISS() judge:backup"},
+		"superseded":                   {[]edit{queued, superseded, pod("a")}, "judge:backup"},
+		"superseded, with no lock":     {[]edit{queued, superseded, pod("a"), lockGone}, "judge:backup"},
 		"dismissed before a crash":     {[]edit{queued, dismissed, pod("a")}, "judge:backup"},
-		"dismissed, and told":          {[]edit{queued, dismissed}, "RELEASE()"},
+		"dismissed, and told":          {[]edit{queued, dismissed, jobGone}, "RELEASE()"},
 		"replaced":                     {[]edit{heldWith("a"), replaced, pod("a", Running)}, "judge:backup a=Replaced delete:a"},
 		"replaced between pods":        {[]edit{held, replaced, pod("a", Exited(1))}, "judge:backup RELEASE()"},
 		"replaced after its success":   {[]edit{heldWith("a"), replaced, pod("a", Exited(0))}, "RELEASE(succeeded)"},
@@ -45,9 +50,32 @@ func TestOnlyAnExternalHolderIsWaitedForWhenItIsReplaced(t *testing.T) {
 	}
 	table{
 		"External":             {[]edit{acquired, held, replaced}, "Stopping/Replaced"},
-		"External, told":       {[]edit{acquired, held, replaced, toldToStop}, "Acquired/Acquired NOTE()"},
+		"External, told":       {[]edit{acquired, held, replaced, toldToStop}, "NOTE() Acquired/Acquired"},
 		"External, overdue":    {[]edit{acquired, held, replaced, toldToStop, overdue}, "Failed/MaxHoldExceeded"},
 		"External, never told": {[]edit{held, replaced}, "Failed/Replaced"},
 		"a Job":                {[]edit{forJob, pod("a", Running), acquired, held, replaced}, "judge:backup a=Replaced delete:a Failed/Replaced"},
 	}.run(t, aRequest)
+}
+
+func TestOnlyAHolderThatGoesOnSaysThatItIsLive(t *testing.T) {
+	asked := func(s *scene) { s.standing.Row.AskedBy = 7 }
+	answered := func(s *scene) { s.standing.Row.AskedBy, s.standing.Row.LiveFor = 7, 7 }
+	for name, test := range map[string]struct {
+		edits []edit
+		want  string
+	}{
+		"running":            {[]edit{heldWith("a"), asked, pod("a", Running)}, "LIVE(7)"},
+		"between pods":       {[]edit{held, asked, pod("a", Exited(1))}, "LIVE(7)"},
+		"nobody asks":        {[]edit{heldWith("a"), pod("a", Running)}, ""},
+		"its Job is deleted": {[]edit{heldWith("a"), asked, pod("a", Running), jobGone}, ""},
+		"suspended":          {[]edit{heldWith("a"), asked, pod("a", Running), suspended}, ""},
+		"its pod is deleted": {[]edit{heldWith("a"), asked, pod("a", Running, Deleted)}, ""},
+		"being stopped":      {[]edit{heldWith("a"), asked, pod("a", Running), overdue}, ""},
+		"deleted since":      {[]edit{heldWith("a"), answered, pod("a", Running), jobGone}, "LIVE(0)"},
+	} {
+		s := newScene(aJob, test.edits...)
+		if got := regexp.MustCompile(`LIVE\(\d+\)`).FindString(s.pass(t, s.runner())); got != test.want {
+			t.Errorf("%s: got %q, want %q", name, got, test.want)
+		}
+	}
 }

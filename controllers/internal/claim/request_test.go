@@ -70,21 +70,21 @@ func TestDecisionsOnARequest(t *testing.T) {
 	table{
 		"new":                    {nil, "bind:r ACQUIRE() Acquired/Acquired"},
 		"busy":                   {[]edit{answers(ledger.Waiting)}, "bind:r ACQUIRE() Waiting/Waiting"},
-		"skipped":                {[]edit{whenBusy(v1alpha1.WhenBusySkip)}, "bind:r ACQUIRE() DISMISS() Skipped/Skipped"},
+		"skipped":                {[]edit{whenBusy(v1alpha1.WhenBusySkip)}, "bind:r ACQUIRE() Skipped/Skipped"},
 		"gone":                   {[]edit{held, func(s *scene) { s.request = nil }}, "RELEASE()"},
 		"deleted in the queue":   {[]edit{queued, waiting, deleted}, "RELEASE() unfinalize:r"},
-		"lock deleted":           {[]edit{queued, waiting, lockGone}, "ASIDE(lock) Waiting/LockNotFound"},
-		"drained":                {[]edit{queued, waiting, drained}, "ASIDE(lock) Waiting/Draining unfinalize:r"},
-		"drained by itself":      {[]edit{queued, waiting, func(s *scene) { object.Annotate(s.request, v1alpha1.AnnotationDraining, "") }}, "ASIDE() Waiting/Draining unfinalize:r"},
+		"lock deleted":           {[]edit{queued, waiting, lockGone}, "DEACTIVATE(lock) Waiting/LockNotFound"},
+		"drained":                {[]edit{queued, waiting, drained}, "DEACTIVATE(lock) Waiting/Draining unfinalize:r"},
+		"drained by itself":      {[]edit{queued, waiting, func(s *scene) { object.Annotate(s.request, v1alpha1.AnnotationDraining, "") }}, "DEACTIVATE() Waiting/Draining unfinalize:r"},
 		"timed out":              {[]edit{forJob, running, queued, late}, "RELEASE() judge:backup a=WaitTimeout delete:a Failed/WaitTimeout"},
 		"timed out in an outage": {[]edit{late, unreachable}, "Failed/WaitTimeout"},
 		"late while connecting":  {[]edit{late, connecting}, ""},
 		"no Job yet":             {[]edit{noJobYet}, "Waiting/WaitingForWorkload"},
 		"Job ended in the queue": {[]edit{forJob, queued, complete}, "Released/Released"},
-		"suspended in the queue": {[]edit{forJob, queued, suspended, late}, "RELEASE() Waiting/WaitingForWorkload"},
+		"suspended in the queue": {[]edit{forJob, queued, suspended, late}, "DEACTIVATE() Waiting/WaitingForWorkload"},
 
 		"granted, write lost":     {[]edit{held, waiting, late}, "ADMIT() Acquired/Acquired"},
-		"granted, then suspended": {[]edit{forJob, held, waiting, suspended}, "void:r RELEASE()"},
+		"granted, then suspended": {[]edit{forJob, held, waiting, suspended}, "void:r DEACTIVATE()"},
 		"forced before it heard":  {[]edit{held, waiting, forced}, "Failed/ForceReleased"},
 		"a gap before it heard":   {[]edit{forJob, running, held, waiting, gapUnderStop}, "judge:backup a=SessionLost delete:a Failed/SessionLost"},
 		"the same, with no pod":   {[]edit{forJob, held, waiting, gapUnderStop}, "void:r RELEASE()"},
@@ -102,18 +102,21 @@ func TestDecisionsOnARequest(t *testing.T) {
 		"told, and forced":                   {[]edit{held, acquired, toldToStop, forced}, "Failed/ForceReleased"},
 		"for a Job that replaces pods early": {[]edit{forJob, replacesEarly}, "bind:r ACQUIRE() prepare:backup Acquired/Acquired"},
 		"Stop while connecting":              {[]edit{acquired, fragile, connecting}, ""},
-		"deleted by its holder":              {[]edit{held, acquired, deleted}, "RELEASE(succeeded)"},
+		"deleted by its holder":              {[]edit{held, acquired, deleted}, "RELEASE()"},
+		"deleted, with a success stated":     {[]edit{held, acquired, deleted, stated("Succeeded")}, "RELEASE(succeeded)"},
+		"the same, in lower case":            {[]edit{held, acquired, deleted, stated(" succeeded\n")}, "RELEASE(succeeded)"},
+		"deleted, with a failure stated":     {[]edit{held, acquired, deleted, stated("Failed")}, "RELEASE()"},
 		"deleted as failed":                  {[]edit{held, acquired, deleted, failed}, "RELEASE()"},
 		"deleted once told to stop":          {[]edit{held, acquired, toldToStop, deleted}, "RELEASE()"},
 		"told to stop, but done":             {[]edit{held, acquired, toldToStop, done, deleted}, "RELEASE(succeeded)"},
-		"deleted under a run":                {[]edit{held, acquired, atWork, deleted}, "Acquired/RequestEnded NOTE()"},
+		"deleted under a run":                {[]edit{held, acquired, atWork, deleted}, "NOTE() Acquired/RequestEnded"},
 		"deleted by a run":                   {[]edit{held, acquired, byRun, failed, deleted}, "RELEASE()"},
 		"deleted and released":               {[]edit{acquired, deleted}, "unfinalize:r"},
 		"forced":                             {[]edit{forJob, running, held, acquired, forced}, "judge:backup a=ForceReleased delete:a Failed/ForceReleased"},
 
-		"deleted, Job runs":       {[]edit{forJob, running, held, acquired, deleted}, "Acquired/Acquired NOTE()"},
+		"deleted, Job runs":       {[]edit{forJob, running, held, acquired, deleted}, "NOTE() Acquired/Acquired"},
 		"deleted, Job has no pod": {[]edit{forJob, held, acquired, deleted}, "Released/Released"},
-		"Job between pods":        {[]edit{forJob, pod("a", sample.Exited(1)), held, acquired}, "Acquired/Acquired NOTE()"},
+		"Job between pods":        {[]edit{forJob, pod("a", sample.Exited(1)), held, acquired}, "NOTE() Acquired/Acquired"},
 		"Job over":                {[]edit{forJob, held, acquired, complete, forced}, "Released/Released"},
 		"Job suspended":           {[]edit{forJob, held, acquired, suspended}, "Waiting/WaitingForWorkload"},
 		"suspended, pod runs":     {[]edit{forJob, running, held, acquired, suspended}, "Acquired/Acquired"},
@@ -146,4 +149,8 @@ func TestALeaseCountsFromWhenItsRenewalWasFirstSeen(t *testing.T) {
 			t.Fatalf("%s later, with the renewal %s: %s, want %s", step.wait, step.renewal, got, step.want)
 		}
 	}
+}
+
+func stated(outcome string) edit {
+	return func(s *scene) { object.Annotate(s.request, v1alpha1.AnnotationOutcome, outcome) }
 }

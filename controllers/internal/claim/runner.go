@@ -68,7 +68,6 @@ type Runner struct {
 
 	leases   leases
 	setbacks setbacks
-	backlog  backlog
 	// terminating has the names of unserved namespaces that were last seen being deleted.
 	terminating sync.Map
 }
@@ -106,13 +105,13 @@ func (r *Runner) Run(ctx context.Context, ref ledger.Ref) (time.Duration, error)
 	opening := decide.First(p.snapshot)
 	var reply decide.Reply
 	if err = p.carryOut(ctx, opening.Effects); err == nil {
+		err = p.leaveStrays(ctx, opening.Strays)
+	}
+	if err == nil {
 		// Calls are made in the order that they are queued, so the next arrival need not wait for the reply.
 		reply, err = p.call(park.Before(ctx, func() { r.Arrivals.settle(ref, opening.Arrival, nil) }), opening.Call)
 	}
 	r.Arrivals.settle(ref, opening.Arrival, err)
-	if err == nil && !opening.Closes() {
-		r.backlog.clear(append(p.strays, p.place)...)
-	}
 	grip, held := decide.Gripping(opening, reply)
 	r.Ledger.Grip(ref, grip, held)
 	var plan decide.Plan
@@ -130,31 +129,19 @@ func (r *Runner) Run(ctx context.Context, ref ledger.Ref) (time.Duration, error)
 }
 
 func (p *pass) call(ctx context.Context, call decide.Call) (decide.Reply, error) {
-	switch {
-	case call.Op == decide.Reassert:
+	if call.Op == decide.Reassert {
 		return p.reassert(ctx, p.place, call)
-	case call.Op == decide.Acquire && call.Fresh:
-		return p.try(ctx, call)
-	default:
-		return p.do(ctx, p.place, call)
 	}
+	return p.do(ctx, p.place, call)
 }
 
-// try is for a claim that Waiting would turn away. The backlog may shrink or grow during the call.
-func (p *pass) try(ctx context.Context, call decide.Call) (decide.Reply, error) {
-	hindered := func() bool { return p.backlog.hinders(call.Stamp.Claim, p.place.LedgerID, p.Cluster.Now()) }
-	before := hindered()
-	reply, err := p.do(ctx, p.place, call)
-	if reply.Verdict == ledger.Waiting && (before || hindered()) {
-		reply.Verdict = ledger.Rejoining
-	}
-	return reply, err
-}
-
-// do makes a call, and counts the outcome that it has recorded.
+// do makes a call, and counts the outcome that it has recorded. That of a claim which the ledger turned away is counted as its row goes.
 func (r *Runner) do(ctx context.Context, at backend.Place, call decide.Call) (decide.Reply, error) {
 	reply, err := r.Ledger.Do(ctx, at, call)
-	if call.Outcome != "" && (reply.Verdict == ledger.Released || reply.Verdict == ledger.Aside) {
+	switch {
+	case reply.Verdict == ledger.Released && at.Row.TurnedAway() && at.Row.Claim.Dismissal == nil:
+		report.Ended(at.Row.Outcome)
+	case call.Outcome != "" && (reply.Verdict == ledger.Released || reply.Verdict == ledger.Deactivated):
 		report.Ended(call.Outcome)
 	}
 	return reply, err

@@ -50,13 +50,15 @@ type scene struct {
 	standing decide.Standing
 	// verdict answers Acquire and Admit. The default is Granted.
 	verdict ledger.Verdict
-	now     time.Time
+	// ifBusy is the outcome that replaces Waiting, for a claim that can be turned away as busy.
+	ifBusy ledger.Outcome
+	now    time.Time
 	// refusal answers the patch that opens a pod.
 	refusal error
 
 	words []string
-	// recorded are the calls that store what was let in, which most passes over a holder would make.
-	recorded []decide.Call
+	// recorded are the reports of what was let in, which most passes over a holder would make.
+	recorded []ledger.Report
 }
 
 type edit = func(*scene)
@@ -108,7 +110,7 @@ func (s *scene) say(format string, args ...any) {
 }
 
 func queued(s *scene) {
-	s.standing.Row = &ledger.Row{Claim: sample.Claim(s.ref), State: ledger.StateWaiting}
+	s.standing.Row = &ledger.Row{Claim: sample.Claim(s.ref), State: ledger.StateWaiting, QueuedAt: sample.Noon}
 }
 
 func heldWith(pods ...string) edit {
@@ -156,7 +158,8 @@ func after(d time.Duration) edit { return func(s *scene) { s.now = sample.Noon.A
 func answers(verdict ledger.Verdict) edit { return func(s *scene) { s.verdict = verdict } }
 
 func whenBusy(policy v1alpha1.BusyPolicy) edit {
-	return func(s *scene) { s.lock.Spec.WhenBusy, s.verdict = policy, ledger.Waiting }
+	outcome := map[v1alpha1.BusyPolicy]ledger.Outcome{v1alpha1.WhenBusySkip: ledger.OutcomeSkipped, v1alpha1.WhenBusyFail: ledger.OutcomeLockBusy}[policy]
+	return func(s *scene) { s.lock.Spec.WhenBusy, s.verdict, s.ifBusy = policy, ledger.Waiting, outcome }
 }
 
 func outage(reason string) edit {
@@ -223,6 +226,10 @@ func (s *scene) Select(context.Context, string, string) (found []corev1.Pod, _ e
 func (*scene) DBLocks(context.Context, string, read.Index, string) ([]v1alpha1.DBLock, error) {
 	return nil, nil
 }
+func (*scene) Quotas(context.Context, string) ([]corev1.ResourceQuota, error) { return nil, nil }
+
+func (*scene) Warnings(context.Context, string, string) ([]corev1.Event, error) { return nil, nil }
+
 func (s *scene) Owner(context.Context, ledger.Ref) (*object.Owner, error) {
 	return s.owner, s.ownerError
 }
@@ -288,6 +295,9 @@ var session = new(member.Member)
 func (s *scene) Look(ref ledger.Ref, _ terms.Database) backend.Place {
 	place := backend.Place{Ref: ref, Standing: s.standing, Member: session}
 	place.Now = s.now
+	if place.Row != nil {
+		place.AskedBy = place.Row.AskedBy
+	}
 	return place
 }
 
@@ -299,10 +309,10 @@ func (*scene) UseNamed(ledger.Claim)                                 {}
 func (s *scene) Grip(_ ledger.Ref, grip decide.Grip, _ ledger.Claim) { s.grip = grip }
 
 func (s *scene) Do(_ context.Context, at backend.Place, call decide.Call) (decide.Reply, error) {
-	if call.Op == decide.RecordLetIn {
-		s.recorded = append(s.recorded, call)
+	if call.Report != nil {
+		s.report(*call.Report)
 	}
-	if call.Op == decide.None || call.Op == decide.RecordLetIn {
+	if call.Op == decide.None || call.Op == decide.Report {
 		return decide.Reply{}, nil
 	}
 	var names []string
@@ -311,10 +321,10 @@ func (s *scene) Do(_ context.Context, at backend.Place, call decide.Call) (decid
 	}
 	if call.Renew {
 		names = append(names, "renew")
-	} else if call.Succeeded {
+	} else if call.Outcome == ledger.OutcomeSucceeded {
 		names = append(names, "succeeded")
 	}
-	if call.WithLock {
+	if call.Reason == ledger.InactiveLockUnusable {
 		names = append(names, "lock")
 	}
 	s.say("%s(%s)", strings.ToUpper(string(call.Op)), strings.Join(names, ","))
@@ -323,13 +333,37 @@ func (s *scene) Do(_ context.Context, at backend.Place, call decide.Call) (decid
 	switch call.Op {
 	case decide.Release:
 		reply = decide.Reply{Verdict: ledger.Released}
-	case decide.StepAside, decide.Dismiss:
-		reply = decide.Reply{Verdict: ledger.Aside, Row: &ledger.Row{Claim: cmp.Or(at.Row, reply.Row).Claim, State: ledger.StateWaiting, Aside: true}}
+	case decide.Deactivate, decide.Dismiss:
+		row := &ledger.Row{Claim: cmp.Or(at.Row, reply.Row).Claim, State: ledger.StateWaiting, Inactive: cmp.Or(call.Reason, ledger.InactiveTurnedAway)}
+		reply = decide.Reply{Verdict: ledger.Deactivated, Row: row}
 	case decide.Acquire, decide.Admit:
 		if reply.Verdict = cmp.Or(s.verdict, ledger.Granted); reply.Verdict != ledger.Granted && !at.Row.Granted() {
 			reply.Row.State = ledger.StateWaiting
 		}
+		if reply.Verdict == ledger.TurnedAway || reply.Verdict == ledger.Waiting && call.Stamp.Claim.WhenBusy != "" && s.ifBusy != "" {
+			reply.Verdict, reply.Row.Inactive, reply.Row.Outcome = ledger.TurnedAway, ledger.InactiveTurnedAway, cmp.Or(s.ifBusy, ledger.OutcomeAlreadyDone)
+		}
 		reply.Lacks = s.named.Lacks
 	}
 	return reply, nil
+}
+
+// report writes down a word for each part of a report.
+func (s *scene) report(report ledger.Report) {
+	raised := report.Claim != nil && !slices.Equal(report.Claim.Mutexes, s.standing.Row.Claim.Mutexes)
+	if report.Pods != nil || report.Claim != nil && !raised {
+		s.recorded = append(s.recorded, report)
+	}
+	if report.Gap {
+		s.say("GAP()")
+	}
+	if raised {
+		s.say("RAISE()")
+	}
+	if report.LiveFor != nil {
+		s.say("LIVE(%d)", *report.LiveFor)
+	}
+	if report.Note != nil {
+		s.say("NOTE()")
+	}
 }

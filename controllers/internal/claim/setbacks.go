@@ -106,10 +106,10 @@ func (p *pass) fail(ctx context.Context, o decide.Opening, reply decide.Reply, a
 	}
 	// A version from a write that failed would make every later one fail too.
 	p.versions = nil
-	for _, way := range decide.Failed(o, reply, failure, a.showing) {
-		// The pass has failed already, and its own error is the one to report.
-		_ = p.carryOut(ctx, way)
-	}
+	call, effects := decide.Failed(o, reply, failure, a.showing)
+	// The pass has failed already, and its own error is the one to report.
+	_, _ = p.Ledger.Do(ctx, p.place, call)
+	_ = p.carryOut(ctx, effects)
 }
 
 // failUnobserved is fail for a claim whose objects can't be read.
@@ -121,7 +121,7 @@ func (r *Runner) failUnobserved(ctx context.Context, ref ledger.Ref, err error) 
 	r.Cluster.Event(referenceTo(ref), nil, failure)
 	for _, place := range r.Ledger.Find(ref) {
 		if place.Row.Granted() {
-			_, _ = r.Ledger.Do(ctx, place, decide.Call{Op: decide.Note, Note: failure.Message})
+			_, _ = r.Ledger.Do(ctx, place, decide.Note(failure.Message))
 		}
 	}
 }

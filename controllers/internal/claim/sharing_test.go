@@ -33,7 +33,7 @@ func TestDecisionsOnARun(t *testing.T) {
 	forbidden := func(s *scene) { s.owner, s.ownerError = nil, read.ErrForbidden }
 	dismissed := func(s *scene) {
 		queued(s)
-		s.standing.Row.Aside, s.standing.Row.Claim.Dismissal = true, &ledger.Dismissal{Reason: v1alpha1.ReasonLockBusy}
+		s.standing.Row.Inactive, s.standing.Row.Claim.Dismissal = ledger.InactiveTurnedAway, &ledger.Dismissal{Reason: v1alpha1.ReasonLockBusy}
 	}
 	stopped := func(pod *corev1.Pod) {
 		pod.Status.Conditions = []corev1.PodCondition{{Type: v1alpha1.PodConditionTurnedAway, Status: corev1.ConditionTrue, Reason: v1alpha1.ReasonMaxHoldExceeded}}
@@ -43,20 +43,20 @@ func TestDecisionsOnARun(t *testing.T) {
 
 	table{
 		"new":                      {[]edit{joined("a"), joined("b")}, "ACQUIRE(a,b) open:a open:b"},
-		"its only pod is replaced": {[]edit{queued}, "ASIDE()"},
-		"a step ends":              {[]edit{done, heldWith("a")}, "ADMIT() a=Released NOTE()"},
+		"its only pod is replaced": {[]edit{queued}, "DEACTIVATE()"},
+		"a step ends":              {[]edit{done, heldWith("a")}, "NOTE() ADMIT() a=Released"},
 		"a day between steps":      {[]edit{held, after(24 * time.Hour)}, "NOTE()"},
 		"the next step":            {[]edit{held, joined("b")}, "ADMIT(b) open:b"},
-		"a step on another lock":   {[]edit{held, joined("b", otherLock)}, "fail:b NOTE()"},
-		"ended, and a pod runs":    {[]edit{joined("a", sample.Running), joined("b"), heldWith("a"), ended}, "a=Acquired fail:b NOTE()"},
+		"a step on another lock":   {[]edit{held, joined("b", otherLock)}, "NOTE() fail:b"},
+		"ended, and a pod runs":    {[]edit{joined("a", sample.Running), joined("b"), heldWith("a"), ended}, "NOTE() a=Acquired fail:b"},
 		"succeeded":                {[]edit{done, heldWith("a"), succeeded}, "RELEASE(succeeded)"},
 		"succeeded, though cut":    {[]edit{joined("a", sample.Exited(0), stopped), heldWith("a"), succeeded}, "RELEASE()"},
 		"gone":                     {[]edit{held, func(s *scene) { s.owner = nil }}, "RELEASE()"},
-		"suspended":                {[]edit{held, func(s *scene) { s.owner.Suspended = true }}, "RELEASE()"},
+		"suspended":                {[]edit{held, func(s *scene) { s.owner.Suspended = true }}, "DEACTIVATE()"},
 		"unreadable":               {[]edit{held, forbidden}, "NOTE()"},
 
-		"skipped":                    {[]edit{joined("a"), whenBusy(v1alpha1.WhenBusySkip)}, "ACQUIRE(a) DISMISS() skip:a"},
-		"can't be skipped":           {[]edit{unknownKind, joined("a"), whenBusy(v1alpha1.WhenBusySkip)}, "ACQUIRE(a) DISMISS() fail:a"},
+		"skipped":                    {[]edit{joined("a"), whenBusy(v1alpha1.WhenBusySkip)}, "ACQUIRE(a) skip:a"},
+		"can't be skipped":           {[]edit{unknownKind, joined("a"), whenBusy(v1alpha1.WhenBusySkip)}, "ACQUIRE(a) fail:a"},
 		"timed out":                  {[]edit{joined("a"), queued, late}, "DISMISS() fail:a"},
 		"timed out before it queued": {[]edit{joined("a"), late}, "DISMISS() fail:a"},
 		"a later pod":                {[]edit{joined("b"), dismissed}, "fail:b"},
@@ -75,10 +75,10 @@ func TestDecisionsOnPodsThatJoinARequest(t *testing.T) {
 
 	table{
 		"not yet acquired":         {[]edit{joined("a"), answers(ledger.Waiting)}, "bind:r ACQUIRE() a=Waiting Waiting/Waiting"},
-		"deleted, and a pod runs":  {[]edit{running, joined("b"), heldWith("a"), acquired, deleted}, "a=Acquired fail:b Acquired/RequestEnded NOTE()"},
-		"deleted, and it stopped":  {[]edit{joined("a", sample.Exited(0)), heldWith("a"), acquired, deleted}, "RELEASE(succeeded)"},
-		"its lease has run out":    {[]edit{running, heldWith("a"), expired}, "a=LeaseExpired a=LeaseExpired delete:a NOTE()"},
-		"gone, and a pod runs":     {[]edit{running, heldWith("a"), func(s *scene) { s.request = nil }}, "a=Acquired NOTE()"},
+		"deleted, and a pod runs":  {[]edit{running, joined("b"), heldWith("a"), acquired, deleted}, "NOTE() a=Acquired fail:b Acquired/RequestEnded"},
+		"deleted, and it stopped":  {[]edit{joined("a", sample.Exited(0)), heldWith("a"), acquired, deleted}, "RELEASE()"},
+		"its lease has run out":    {[]edit{running, heldWith("a"), expired}, "NOTE() a=LeaseExpired a=LeaseExpired delete:a"},
+		"gone, and a pod runs":     {[]edit{running, heldWith("a"), func(s *scene) { s.request = nil }}, "NOTE() a=Acquired"},
 		"lost, though deleted":     {[]edit{running, acquired, deleted}, "REASSERT(a) a=Acquired Acquired/RequestEnded"},
 		"deleted in an outage":     {[]edit{running, acquired, deleted, unreachable}, ""},
 		"about to go, pod unknown": {[]edit{acquired, deleted, unseen}, "join:c unfinalize:r"},

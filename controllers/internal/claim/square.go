@@ -76,7 +76,6 @@ func (r *Runner) square(ctx context.Context, db database.Ref, member *member.Mem
 			return err
 		}
 	}
-	r.backlog.add(member, r.Cluster.Now())
 	for _, row := range member.Rows() {
 		if row.State == ledger.StateHeld && r.Serves(row.Claim.Namespace) {
 			// Clients can get in until this, and the holder's own pass may be long in coming.

@@ -250,7 +250,9 @@ func (k *keeper) bringHolds(ctx context.Context, joined *member.Member) (err err
 				err = joined.Reassert(ctx, row.Claim, row.Token, row.Slot, row.Pods)
 			case letIn && there.Token == row.Token:
 				// A row that was put back from its pods, or came in a dump, has no LetIn.
-				err = joined.RecordLetIn(ctx, row.Claim, row.Pods)
+				claim := there.Claim
+				claim.LetIn, claim.Workload, claim.Selector = row.Claim.LetIn, row.Claim.Workload, row.Claim.Selector
+				err = joined.Report(ctx, claim.Ref, ledger.Report{Claim: &claim, Pods: row.Pods})
 			}
 			if err != nil && !ledger.BadData(err) {
 				return err

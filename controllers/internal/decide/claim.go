@@ -64,13 +64,21 @@ func (c claim) holdLeft() time.Duration {
 	return timeLeft(terms.Seconds(c.row.Claim.MaxHoldSeconds), c.Standing.Now.Sub(c.row.GrantedAt))
 }
 
-// waitLeft counts from an API timestamp, which may be up to a second early.
+// waitLeft counts from an API timestamp, which may be up to a second early. A waiter's
+// pods can be made again, as after a suspension, so it counts from its row if that is older.
 func (c claim) waitLeft() time.Duration {
-	if !c.Wants || c.Since.IsZero() {
+	if !c.Wants() || c.Since.IsZero() {
 		return 0
 	}
-	return timeLeft(c.Terms.WaitTimeout, c.Now.Sub(c.Since.Add(time.Second)))
+	waited := c.Now.Sub(c.Since.Add(time.Second))
+	if c.row != nil && !c.row.Granted() && !c.begun() {
+		waited = max(waited, c.Standing.Now.Sub(c.row.QueuedAt))
+	}
+	return timeLeft(c.Terms.WaitTimeout, waited)
 }
+
+// begun reports whether any of its work has started.
+func (c claim) begun() bool { return c.Begun || c.row != nil && c.row.Begun }
 
 // patienceLeft is how much longer a holder with no pod may wait for its next one.
 func (c claim) patienceLeft() time.Duration {
@@ -117,7 +125,7 @@ func (c claim) overridden() *cause.Cause {
 		return nil
 	case c.row.Overridden():
 		return cause.Marked(c.row)
-	case c.Unstoppable && c.holdLeft() < 0:
+	case c.StoppedBy == workload.Nobody && c.holdLeft() < 0:
 		return c.overdue()
 	default:
 		return nil
@@ -131,7 +139,7 @@ func (c claim) overdue() *cause.Cause {
 // mustStop says why a holder has to stop, or returns nil.
 func (c claim) mustStop() *cause.Cause {
 	switch {
-	case c.Endless && c.obstacle.Is(v1alpha1.ReasonDraining):
+	case c.OpenedBy == workload.LeaderLabel && c.obstacle.Is(v1alpha1.ReasonDraining):
 		return c.obstacle
 	case c.overridden() != nil:
 		return c.overridden()
@@ -171,38 +179,10 @@ func (c claim) timedOut() *workload.Ending {
 	late := cause.New(v1alpha1.ReasonWaitTimeout, "it did not get its turn within %s", c.Terms.WaitTimeout)
 	if c.obstacle != nil {
 		late.Message += ": " + c.obstacle.Message
-	} else if c.row != nil && c.row.Paused {
+	} else if c.row != nil && c.row.Inactive == ledger.InactivePaused {
 		late.Message += ": its lock is paused"
 	}
 	return &workload.Ending{Phase: v1alpha1.PhaseFailed, Cause: late, Dismissed: true}
-}
-
-// dismissal applies the policy to the reply to an Acquire, and returns nil for
-// a claim that goes on. Only a lock that is known to be busy counts as busy: an
-// outage must not make a Job succeed without running.
-func (c claim) dismissal(reply Reply) *workload.Ending {
-	t, verdict := c.Terms, reply.Verdict
-	dismiss := func(phase v1alpha1.Phase, reason, format string, args ...any) *workload.Ending {
-		return &workload.Ending{Phase: phase, Cause: cause.New(reason, format, args...), Dismissed: true}
-	}
-	busy := verdict == ledger.Waiting || verdict == ledger.SQLClient && reply.Row.Blocker != ""
-	switch {
-	case verdict == ledger.Superseded:
-		return superseded(reply.Row)
-	case verdict == ledger.Done:
-		return dismiss(v1alpha1.PhaseSkipped, v1alpha1.ReasonAlreadyDone,
-			"skipped: a run of %s with the once key %q has succeeded already", t.Claim.Lock, t.Claim.Once.Key)
-	case busy && t.WhenBusy == v1alpha1.WhenBusySkip:
-		return dismiss(v1alpha1.PhaseSkipped, v1alpha1.ReasonSkipped, "skipped: %s was busy, and whenBusy is Skip", t.Claim.Lock)
-	case busy && t.WhenBusy == v1alpha1.WhenBusyFail:
-		return dismiss(v1alpha1.PhaseFailed, v1alpha1.ReasonLockBusy, "%s was busy, and whenBusy is Fail", t.Claim.Lock)
-	default:
-		return nil
-	}
-}
-
-func superseded(row *ledger.Row) *workload.Ending {
-	return &workload.Ending{Phase: v1alpha1.PhaseFailed, Cause: cause.Marked(row), Dismissed: true}
 }
 
 // outcome is what the history is to show for a claim that leaves. why is the cause
@@ -210,23 +190,26 @@ func superseded(row *ledger.Row) *workload.Ending {
 func (c claim) outcome(why *cause.Cause) ledger.Outcome {
 	marked := cause.Marked(c.row)
 	switch {
+	case c.row.Granted() && c.Outcome == ledger.OutcomeSucceeded:
+		// Its once key is recorded even if the hold was overridden, which is then what the history shows.
+		return c.Outcome
 	case c.row.Granted() && marked.Is(v1alpha1.ReasonForceReleased, v1alpha1.ReasonTakenOver):
 		return marked.Outcome()
-	case c.row.Granted() && (c.Outcome == ledger.OutcomeSucceeded || c.Outcome == ledger.OutcomeReleased):
+	case c.row.Granted() && c.Outcome == ledger.OutcomeReleased:
 		return c.Outcome
-	case c.row.Granted() && (marked != nil && !c.wentUntold() || c.Told != nil || c.Outcome == ledger.OutcomeFailed || c.Wants || c.Patience > 0 || c.Lasts):
+	case c.row.Granted() && (marked != nil && !c.wentUntold() || c.Told != nil || c.Outcome == ledger.OutcomeFailed || c.Wants() || c.Patience > 0 || c.Lasts):
 		return cmp.Or(why.Outcome(), c.Outcome, ledger.OutcomeReleased)
 	case c.row.Granted():
 		// It has ended by itself, perhaps long before the cause that would stop it now.
 		return cmp.Or(c.Outcome, ledger.OutcomeReleased)
-	case c.row.Claim.Dismissal != nil || c.Endless || c.Paused != nil && marked == nil:
+	case c.row.TurnedAway() || c.OpenedBy == workload.LeaderLabel:
 		return ""
 	default:
-		return cmp.Or(marked.Outcome(), why.Outcome(), c.Outcome, ledger.OutcomeWithdrawn)
+		return cmp.Or(why.Outcome(), c.Outcome, ledger.OutcomeWithdrawn)
 	}
 }
 
 // wentUntold reports a holder whose objects went, as in an outage, with no sign that it was stopped.
 func (c claim) wentUntold() bool {
-	return c.Recorded && c.Outcome == "" && !c.Pods.Any(func(p proof.Pod) bool { return !p.Finished() })
+	return c.OpenedBy == workload.SchedulingGate && c.Outcome == "" && !c.All.Any(func(p proof.Pod) bool { return !p.Finished() })
 }

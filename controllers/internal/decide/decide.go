@@ -19,21 +19,18 @@ func First(s Snapshot) Opening {
 	c := claimOf(s)
 	if len(c.Moves) > 0 {
 		// These writes bring the next pass.
-		return Opening{Effects: c.Moves, Arrival: Move, Wants: c.Wants, claim: c}
+		return Opening{Effects: c.Moves, Arrival: Move, Wants: c.Wants(), claim: c}
 	}
 	r := rule(c)
-	o := Opening{Effects: c.tendStrays(), Call: r.call, Arrival: c.arrival(r), Wants: c.Wants, claim: c, ruling: r}
-	if ends := r.ending != nil || r.call.Op == Release || r.call.Op == Admit || r.call.Op == Dismiss; ends && c.row.Granted() && c.row.Gaps > 0 {
+	ends := r.ending != nil || r.call.Op == Release || r.call.Op == Admit || r.call.Op == Dismiss || r.call.Op == Deactivate && r.call.Outcome != ""
+	r = c.withReport(r)
+	o := Opening{Call: r.call, Arrival: c.arrival(r), Wants: c.Wants(), claim: c, ruling: r}
+	o.Effects, o.Strays = c.leaveStrays()
+	if ends && c.row.Granted() && c.row.Gaps > 0 {
 		o.Effects = append(o.Effects, s.Work.Warn(c.view(r, c.row))...)
-	}
-	if c.Raised != nil && r.call.Op != Release && r.call.Op != Dismiss {
-		o.Effects = append(o.Effects, effect.Raise{Claim: *c.Raised})
 	}
 	if r.stop != nil {
 		o.Effects = append(o.Effects, s.Work.Stop(c.view(r, c.row))...)
-	}
-	if c.Named.Gap {
-		o.Effects = append(o.Effects, effect.Gap{})
 	}
 	for _, gate := range r.void {
 		o.Effects = append(o.Effects, effect.Void(gate))
@@ -50,12 +47,12 @@ func Second(o Opening, reply Reply) Plan {
 	if len(c.Moves) > 0 {
 		return Plan{}
 	}
-	if o.Call.Op == Reassert && row.Granted() && row.Mark == ledger.MarkAlreadyEnded {
-		// It must not be told that it holds. The next pass stops it.
-		return Plan{Again: Aside}
+	// A hold that had ended must not be told that it holds. The next pass stops it.
+	if r.postponed || o.Call.Op == Reassert && row.Granted() && row.Mark == ledger.MarkAlreadyEnded {
+		return Plan{Again: Shortly}
 	}
-	view := c.view(r, row)
-	plan := Plan{Again: Earliest(r.again, c.leaseLeft(), c.RetryIn, c.retry(), retryAfter(o.Call.Op, reply))}
+	view, ending := c.view(r, row), r.ending
+	plan := Plan{Again: Earliest(r.again, c.leaseLeft(), c.RetryIn, c.Poll, c.retry(), retryAfter(o.Call.Op, reply))}
 
 	switch reply.Verdict {
 	case "":
@@ -70,36 +67,28 @@ func Second(o Opening, reply Reply) Plan {
 			plan.Effects, plan.Opens = append(plan.Effects, c.Work.Open(view, r.open)...), true
 			return plan
 		}
-	case ledger.Released, ledger.Aside:
+	case ledger.Released, ledger.Deactivated:
 		if c.row.Granted() {
 			// The next pass tidies up, and queues whatever still wants a turn.
-			return Plan{Effects: effect.List{effect.Released{Row: c.row, Held: max(0, c.Standing.Now.Sub(c.row.GrantedAt))}}, Again: Aside}
+			return Plan{Effects: effect.List{effect.Released{Row: c.row, Held: max(0, c.Standing.Now.Sub(c.row.GrantedAt))}}, Again: Shortly}
+		} else if r.newAttempt {
+			return Plan{Again: Shortly}
 		}
+	case ledger.TurnedAway:
+		ending = workload.EndingOf(row)
 	case ledger.Waiting:
 		view.Wait = cmp.Or(r.wait, c.Refusal, cause.NotGranted(reply.Verdict, c.asked, row, c.Standing.Limits))
 	default:
 		view.Wait = cause.NotGranted(reply.Verdict, c.asked, row, c.Standing.Limits)
 	}
 
-	ending := r.ending
-	if o.Call.Op == Acquire {
-		if ending = c.dismissal(reply); ending != nil {
-			plan.Effects = effect.List{effect.Remember{Claim: c.asked, Dismissal: ending.Dismissal(), Outcome: ending.Cause.Outcome()}}
-		}
-	}
 	if ending != nil {
 		plan.Effects = append(plan.Effects, c.Work.End(view, *ending)...)
 	} else {
 		plan.Effects = c.Work.Show(view)
 	}
-	if row.Granted() && row.Note != r.note {
-		plan.Effects = append(plan.Effects, effect.Note{Text: r.note})
-	}
-	return c.recordLetIn(plan, row)
+	return plan
 }
-
-// Closes reports that the claim is being told of its end, and that its row stays until a later pass.
-func (o Opening) Closes() bool { return o.ruling.ending != nil && o.Call.Op == None }
 
 // rowAfter takes the zero Reply for a call that was not made, or got no answer.
 func (o Opening) rowAfter(reply Reply) *ledger.Row {
@@ -109,19 +98,19 @@ func (o Opening) rowAfter(reply Reply) *ledger.Row {
 	return reply.Row
 }
 
-// Failed returns the ways to show an error that keeps ending the claim's passes,
-// each to be tried whatever became of the others. showing says that the error came
+// Failed returns the two ways to show an error that keeps ending the claim's passes,
+// each to be tried whatever became of the other. showing says that the error came
 // of showing something else, and another word would only be overwritten by that.
-func Failed(o Opening, reply Reply, failure *cause.Cause, showing bool) (ways []effect.List) {
+func Failed(o Opening, reply Reply, failure *cause.Cause, showing bool) (call Call, effects effect.List) {
 	c, row := o.claim, o.rowAfter(reply)
 	if row.Granted() && row.Note != failure.Message {
-		ways = append(ways, effect.List{effect.Note{Text: failure.Message}})
+		call = Note(failure.Message)
 	}
 	if view := c.view(o.ruling, row); !showing {
 		view.Wait, view.Note = failure, failure.Message
-		ways = append(ways, c.Work.Show(view))
+		effects = c.Work.Show(view)
 	}
-	return ways
+	return call, effects
 }
 
 // Gripping says what becomes of the claim's MySQL locks after the call. The claim is set for Hold.
@@ -133,7 +122,7 @@ func Gripping(o Opening, reply Reply) (Grip, ledger.Claim) {
 	// A call that got no verdict is made again, and the claim must not lose its place in MySQL's queue.
 	waits := o.Call.Op == Acquire && (reply.Verdict == ledger.SQLClient || reply.Verdict == "")
 	// Its work may run on a hold that its ledger doesn't show just now.
-	runs := c.Stamp != nil || c.outage != nil && c.Pods.Any(proof.Pod.MayRun) && !c.Wants ||
+	runs := c.Stamp != nil || c.outage != nil && c.All.Any(proof.Pod.MayRun) && !c.Wants() ||
 		slices.ContainsFunc(c.Strays, c.uses)
 	if waits || row.Blocks() || runs && !row.Granted() {
 		return KeepOn, ledger.Claim{}
@@ -152,7 +141,7 @@ func Unserved(row *ledger.Row, namespaceGone bool) Call {
 	case namespaceGone:
 		return Call{Op: Release, Outcome: ledger.OutcomeReleased}
 	case row.Note != note:
-		return Call{Op: Note, Note: note}
+		return Note(note)
 	default:
 		return Call{}
 	}
@@ -174,7 +163,7 @@ func (c claim) arrival(r ruling) Arrival {
 	switch {
 	case r.deferred:
 		return Defer
-	case c.lockWide() && r.ending == nil && (c.Wants || c.Paused != nil):
+	case c.lockWide() && r.ending == nil && (c.Wants() || c.State == workload.Suspended):
 		return Stay
 	default:
 		return Leave
@@ -189,15 +178,6 @@ func (c claim) retry() time.Duration {
 	case c.Unbound != nil:
 		// It may be another lock that it waits for.
 		return Later
-	case c.Unreadable:
-		// Nothing tells of a new right.
-		return Later
-	case c.outage != nil && c.Owes:
-		// Its namespace may come to be deleted, and is not watched.
-		return Later
-	case c.Unwatched && !c.row.Granted() && len(c.Running) > 0:
-		// Its finalizer stays until those pods stop, which brings no event.
-		return Later
 	case c.Standing.Untried:
 		// Another database may take the namespace's last connection first.
 		return Soon
@@ -211,11 +191,9 @@ func retryAfter(op Op, reply Reply) time.Duration {
 	switch verdict := reply.Verdict; {
 	case verdict == ledger.SQLClient && reply.Row.Blocker == "", op == Admit && (verdict == ledger.Recovering || verdict == ledger.Revoked):
 		return Soon
-	case verdict == ledger.Rejoining:
-		return Soon
 	case verdict == ledger.Moved:
 		return Later
-	case verdict == ledger.Aside && reply.Row.Mark == ledger.MarkSuperseded:
+	case op == Deactivate && reply.Row.TurnedAway():
 		// That is news, and the next pass tells it.
 		return Soon
 	default:

@@ -21,6 +21,8 @@ type Plan struct {
 // Opening is the first plan of a pass, and the ledger call that follows it.
 type Opening struct {
 	Effects effect.List
+	// Strays are calls in the ledgers that the claim has left, and Call is in its own.
+	Strays  []StrayCall
 	Call    Call
 	Arrival Arrival
 	// Wants: something of the claim waits to be let in.
@@ -35,46 +37,43 @@ type Op string
 
 // The calls. Each is the method of member.Member that has its name.
 const (
-	None      Op = ""
-	Acquire   Op = "acquire"
-	StepAside Op = "aside"
-	Dismiss   Op = "dismiss"
-	Admit     Op = "admit"
-	Release   Op = "release"
-	Reassert  Op = "reassert"
-	Note      Op = "note"
-	Raise     Op = "raise"
-	CountGap  Op = "gap"
-
-	RecordLetIn Op = "letIn"
+	None       Op = ""
+	Acquire    Op = "acquire"
+	Deactivate Op = "deactivate"
+	Dismiss    Op = "dismiss"
+	Admit      Op = "admit"
+	Release    Op = "release"
+	Reassert   Op = "reassert"
+	Report     Op = "report"
 )
 
 // Call is one call of the ledger about one claim.
 type Call struct {
 	Op Op
-	// Stamp has the claim for Acquire, Dismiss and Raise, and for Reassert also its token and slot.
+	// Stamp has the claim for Acquire and Dismiss, and for Reassert also its token and slot.
 	Stamp object.Stamp
 	// Pods are for the claim's row, in Acquire, Admit and Reassert.
 	Pods []ledger.Pod
-	// Fresh: the claim ends if it is told to wait, so the answer must not come from memory.
-	Fresh bool
 	// Renew has Admit give the hold a new token.
 	Renew bool
 	// Idle tells Admit that nothing runs under the hold.
 	Idle bool
-	// Succeeded has Release record the claim's once key.
-	Succeeded bool
-	// Outcome is for the history, in Release, StepAside and Dismiss. It is "" if there is nothing to record.
+	// Outcome is for Release, Deactivate and Dismiss. It is "" if there is nothing to record.
 	Outcome ledger.Outcome
-	// WithLock tells StepAside that the cause is the claim's lock's.
-	WithLock bool
-	// Dismissal is for Dismiss.
+	// Reason is for Deactivate, and Dismissal for Dismiss.
+	Reason    ledger.Inactive
 	Dismissal ledger.Dismissal
-	// Note is the text for Note.
-	Note string
+	// Report is for Report. Admit and Deactivate can carry one too.
+	Report *ledger.Report
 }
 
-// Reply is the ledger's answer. Reassert, Raise, CountGap and Note have no verdict.
+// StrayCall is a call in the ledger of Snapshot.Strays[Stray].
+type StrayCall struct {
+	Stray int
+	Call
+}
+
+// Reply is the ledger's answer. Reassert and Report have no verdict.
 type Reply struct {
 	Verdict ledger.Verdict
 	// Row is the claim's after the call, or nil.
@@ -111,8 +110,8 @@ const (
 
 // When to look again.
 const (
-	// Aside is how long the tidying after a release waits, so that the next grant goes first.
-	Aside = 30 * time.Millisecond
+	// Shortly is how long the tidying after a release waits, so that the next grant goes first.
+	Shortly = 30 * time.Millisecond
 	// Soon is for what ends by itself, with no event to say so.
 	Soon = 250 * time.Millisecond
 	// Later is for what waits on other people.

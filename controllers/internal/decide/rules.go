@@ -29,8 +29,10 @@ type ruling struct {
 	wait *cause.Cause
 	// deferred: it would queue, but an earlier arrival goes first.
 	deferred bool
-	note     string
-	again    time.Duration
+	// postponed: a gap is counted in place of its call. newAttempt: its row is an earlier attempt's, and is released.
+	postponed, newAttempt bool
+	note                  string
+	again                 time.Duration
 }
 
 // rule never releases a claim that is open. It is told first, and a later pass
@@ -44,25 +46,23 @@ func rule(c claim) ruling {
 	case c.Ending != nil:
 		return c.end(c.Ending)
 	// An External holder stops itself, so it is told and waited for, like a pod.
-	case c.Open && stop != nil && (!c.External || c.overridden() != nil):
+	case c.Open() && stop != nil && (c.StoppedBy == workload.Controller || c.overridden() != nil):
 		return ruling{stop: stop, ending: failed(stop), note: cause.Line(proof.Lingering(c.Running))}
-	case c.Open && c.Paused != nil:
-		return c.end(&workload.Ending{Phase: v1alpha1.PhaseWaiting, Cause: c.Paused})
 	case c.outage == nil && c.Lost:
 		return c.restore()
 	case c.row.Granted() && c.heldByMissing():
 		return c.keep(stop)
 	case c.row.Granted():
 		return c.hold(stop)
-	case c.outage == nil && c.Open && (c.Unbound == nil || c.Endless):
+	case c.outage == nil && c.Open() && (c.Unbound == nil || c.OpenedBy == workload.LeaderLabel):
 		// Its gate was copied from another object, as by a restore from a backup. While its lock is changing, the
 		// old ledger may have its grant. But a leader can simply stand again.
 		return c.end(failed(cause.New(v1alpha1.ReasonNotGranted, "its status said Acquired, but nothing records a grant: create the request again")))
+	case c.Wants() && c.row.TurnedAway() && c.asked.Attempt != "" && c.asked.Attempt != c.row.Claim.Attempt:
+		return ruling{call: Call{Op: Release}, newAttempt: true}
 	// A row that says it was turned away stays until the claim's own objects say so too.
-	case c.Wants && c.row != nil && c.row.Claim.Dismissal != nil:
-		return ruling{ending: workload.EndingOf(*c.row.Claim.Dismissal)}
-	case c.Wants && c.row != nil && c.row.Mark == ledger.MarkSuperseded:
-		return ruling{ending: superseded(c.row), call: c.dismiss(superseded(c.row))}
+	case c.Wants() && c.row.TurnedAway():
+		return ruling{ending: workload.EndingOf(c.row)}
 	default:
 		return c.wait(stop)
 	}
@@ -82,25 +82,25 @@ func (c claim) end(ending *workload.Ending) ruling {
 	return r
 }
 
-// dismiss is the call that keeps an ending in the claim's row.
-func (c claim) dismiss(ending *workload.Ending) Call {
-	return Call{Op: Dismiss, Stamp: object.Stamp{Claim: c.row.Claim}, Dismissal: ending.Dismissal(), Outcome: c.outcome(ending.Cause)}
-}
-
 // leave is the call for a claim that has a row, and no use for it now. ending may be nil.
 func (c claim) leave(ending *workload.Ending) Call {
 	switch {
-	case !c.Lasts && ending != nil:
+	case ending != nil && c.Lasts && !c.row.TurnedAway():
+		return Call{Op: Dismiss, Stamp: object.Stamp{Claim: c.row.Claim}, Dismissal: ending.Dismissal(), Outcome: c.outcome(ending.Cause)}
+	case ending != nil && !c.Lasts:
 		return Call{Op: Release, Outcome: c.outcome(ending.Cause)}
-	case !c.Lasts:
+	case c.State == workload.Over:
 		return Call{Op: Release, Outcome: c.outcome(nil)}
-	case ending != nil && (c.row.Claim.Dismissal == nil || !c.row.Aside):
-		return c.dismiss(ending)
-	case !c.row.Aside:
-		return Call{Op: StepAside}
+	case c.row.Queued():
+		return deactivate("")
 	default:
 		return Call{}
 	}
+}
+
+// deactivate keeps the place of a claim that can't run for now. outcome is that of the turn which this ends, or "".
+func deactivate(outcome ledger.Outcome) Call {
+	return Call{Op: Deactivate, Reason: ledger.InactiveNotReady, Outcome: outcome}
 }
 
 // restore puts back a hold that the cluster shows and the ledger lacks.
@@ -125,10 +125,12 @@ func (c claim) wait(stop *cause.Cause) ruling {
 		r.again = c.waitLeft()
 	}
 	switch {
-	case r.wait != nil && c.Wants:
+	case r.wait != nil && c.Wants():
 		// A waiter that couldn't take its turn would block everyone behind it.
-		if c.row != nil && !c.row.Aside {
-			r.call = Call{Op: StepAside, WithLock: c.lockWide() && c.Lock == c.row.Claim.Lock}
+		if c.row.Queued() {
+			if r.call = deactivate(""); c.lockWide() && c.Lock == c.row.Claim.Lock {
+				r.call.Reason = ledger.InactiveLockUnusable
+			}
 		}
 	case r.wait != nil || !c.Enters:
 		if c.row != nil {
@@ -141,7 +143,6 @@ func (c claim) wait(stop *cause.Cause) ruling {
 		r.enter, r.open = true, c.Joining
 		r.call = Call{Op: Acquire, Stamp: c.stamp(), Pods: c.Joining.Records()}
 	}
-	r.call.Fresh = c.Terms.WhenBusy == v1alpha1.WhenBusySkip || c.Terms.WhenBusy == v1alpha1.WhenBusyFail
 	return r
 }
 
@@ -159,7 +160,7 @@ func (c claim) stamp() object.Stamp {
 // hold is for a claim that has had its grant, even if that has been taken from it.
 func (c claim) hold(stop *cause.Cause) ruling {
 	valid := c.row.State == ledger.StateHeld && stop == nil
-	if !valid && c.OneTurn && c.Wants && !c.Open {
+	if !valid && c.OpenedBy == workload.Condition && c.Wants() && !c.Open() {
 		// Pods that wait for its word may have heard it, so they keep the hold until they are stopped.
 		if stop != nil && (cause.Marked(c.row) != nil || len(c.Running) > 0) {
 			return c.end(&workload.Ending{Phase: v1alpha1.PhaseFailed, Cause: stop, Dismissed: true})
@@ -167,12 +168,12 @@ func (c claim) hold(stop *cause.Cause) ruling {
 			return c.end(late)
 		}
 	}
-	idle := !c.Open && len(c.Running) == 0
-	if idle && c.Vanished && c.Standing.MayBeRestored() && c.row.Mark == "" && !c.Lasts && !c.Pending {
+	idle := !c.Open() && len(c.Running) == 0
+	if idle && c.Vanished && c.Standing.MayBeRestored() && c.row.Mark == "" && !c.Lasts && c.State != workload.Counting {
 		// Our finalizer keeps a pod until its row drops it. So this row is likely a backup's, of a turn that has ended.
 		return c.release(nil)
 	}
-	r := ruling{stop: stop, wait: c.refused(), note: c.note(), again: c.holdLeft()}
+	r := ruling{stop: stop, wait: c.refused(), note: c.note(), again: Earliest(c.holdLeft(), c.NextStallCheck(c.row, c.Standing.Now, c.Now))}
 	if idle {
 		r.wait = cmp.Or(r.wait, c.Unbound)
 	}
@@ -181,7 +182,7 @@ func (c claim) hold(stop *cause.Cause) ruling {
 		r.open = c.Joining
 	}
 	if c.Running.Any(func(p proof.Pod) bool {
-		return c.Unwatched || object.Terminal(p.Pod) || object.Deleting(p) || p.Node != proof.NodeFine
+		return object.Terminal(p.Pod) || object.Deleting(p) || p.Node != proof.NodeFine
 	}) {
 		// What it waits for brings no event. Nodes, for one, are not watched.
 		r.again = Earliest(r.again, Later)
@@ -191,7 +192,7 @@ func (c claim) hold(stop *cause.Cause) ruling {
 	if idle && !r.enter {
 		left := c.patienceLeft()
 		switch {
-		case c.Pending && (valid || stop.Is(v1alpha1.ReasonReplaced)):
+		case c.State == workload.Counting && (valid || stop.Is(v1alpha1.ReasonReplaced)):
 			// Its work may have been done before it was replaced.
 			r.stop = nil
 			return r
@@ -206,9 +207,9 @@ func (c claim) hold(stop *cause.Cause) ruling {
 
 	record := slices.Concat(c.Admitted, r.open)
 	// A pod whose stop was not its kubelet's word may still use the token. But so do its running siblings.
-	renew := idle && (c.Vanished || c.Pods.Any(func(p proof.Pod) bool { return p.In(c.row) && p.Life == proof.DeclaredDead }))
+	renew := idle && (c.Vanished || c.All.Any(func(p proof.Pod) bool { return p.In(c.row) && p.Life == proof.DeclaredDead }))
 	// An External holder may take long to stop, and its pods that have stopped must be able to go.
-	if (valid || c.Open) && (r.enter || renew || len(record) != len(c.row.Pods)) {
+	if (valid || c.Open()) && (r.enter || renew || len(record) != len(c.row.Pods)) {
 		r.call, r.void = Call{Op: Admit, Stamp: c.stamp(), Pods: c.records(record), Renew: renew, Idle: c.letsNothingRun()}, c.leaving(r.open)
 	}
 	if renew {
@@ -224,35 +225,43 @@ func (c claim) note() string {
 	if why := c.Named.Lacks; why != nil && !why.Is(v1alpha1.ReasonWaiting) {
 		lacks = why.Message
 	}
-	return cause.Line(cmp.Or(proof.Lingering(c.Running), c.Note, lacks, cause.SQLWaiters(c.Standing.SQLWaiters)))
+	note := cmp.Or(c.Stall.Deadlock, proof.Lingering(c.Running), c.Note, lacks, cause.SQLWaiters(c.Standing.SQLWaiters))
+	if note != "" && c.Stall.Warning != "" {
+		note += "; "
+	}
+	return cause.Line(note + c.Stall.Warning)
 }
 
 // release is for a hold under which nothing runs, and nothing more will.
 func (c claim) release(stop *cause.Cause) ruling {
-	r := ruling{call: Call{Op: Release, Outcome: c.outcome(stop), Succeeded: c.Succeeded}, void: c.gatesOf(c.row)}
+	r := ruling{call: Call{Op: Release, Outcome: c.outcome(stop)}, void: c.gatesOf(c.row)}
+	unfinished := c.Outcome != ledger.OutcomeSucceeded
 	switch {
 	case c.Lasts && c.Dismissed != nil:
 		r.call = c.leave(c.Dismissed)
 	case c.Lasts && stop != nil:
 		r.call, r.stop = c.leave(failed(stop)), stop
 	// With nothing running, the claim can simply queue again, unless that would dodge its limit or its successor.
-	case stop.Is(v1alpha1.ReasonMaxHoldExceeded, v1alpha1.ReasonReplaced) && !c.Succeeded && c.Paused == nil:
+	case stop.Is(v1alpha1.ReasonMaxHoldExceeded, v1alpha1.ReasonReplaced) && unfinished && c.State != workload.Suspended:
 		r.stop = stop
-	case stop == nil && c.Wants && c.refused() != nil:
-		r.call, r.wait = Call{Op: StepAside}, c.Refusal
-	case stop == nil && c.Wants && !c.Enters && !c.Succeeded && !c.Pods.Any(func(p proof.Pod) bool { return p.Stamp != nil }):
-		// It was edited between its grant and its start, and so has yet to have its turn.
-		r.call = Call{Op: StepAside}
-	case stop.Is(v1alpha1.ReasonSessionLost) && c.Wants && !c.Succeeded && !c.OneTurn:
+	case stop == nil && c.Wants() && c.refused() != nil:
+		r.call, r.wait = deactivate(""), c.Refusal
+	case stop == nil && !c.begun() && (c.State == workload.Suspended || c.Wants() && !c.Enters):
+		// It was suspended or edited between its grant and its start, and so has yet to have its turn.
+		r.call = deactivate("")
+	case stop == nil && (c.State == workload.Suspended || c.Lasts):
+		// Its row is what shows that it is no newcomer.
+		r.call = deactivate(ledger.OutcomeReleased)
+	case stop.Is(v1alpha1.ReasonSessionLost) && c.Wants() && unfinished && c.OpenedBy != workload.Condition:
 		// The gap spoils this turn, and not its place.
-		r.call = Call{Op: StepAside, Outcome: c.outcome(stop)}
+		r.call = deactivate(c.outcome(stop))
 	}
 	return r
 }
 
 // leaving returns the recorded pods that are still gated, and are not about to be let in.
 func (c claim) leaving(open proof.Pods) (pods []object.Object) {
-	for _, pod := range c.Pods {
+	for _, pod := range c.All {
 		if pod.In(c.row) && pod.Gated() && !open.Has(pod) {
 			pods = append(pods, pod.Pod)
 		}

@@ -30,6 +30,11 @@ type Snapshot struct {
 	// Raised is its hold with the higher limits that its lock has by now, or nil.
 	Raised *ledger.Claim
 
+	// AskedBy is the seq of a waiter that asked whether this holder is live, before Work was read from the API server. It is zero if none did.
+	AskedBy int64
+	// Stall is what the cluster says of a holder that runs nothing.
+	Stall workload.Stall
+
 	Standing Standing
 	Named    Named
 	// Strays are its rows in ledgers that it no longer uses.
@@ -92,10 +97,10 @@ type Standing struct {
 func (s Standing) MayBeRestored() bool { return s.RecoveredAt.After(s.Row.GrantedAt) }
 
 // Home returns the database that a claim is on. That is the one that its running
-// work is stamped with, or else one where it holds or was dismissed, or else the one that it asks
+// work is stamped with, or else one where it holds or was turned away, or else the one that it asks
 // for, or has a place in while it can't ask, or may owe a release. With none of those, any rows that it has are strays.
 func Home(ask workload.Ask, rows []Standing, asked *terms.Database) *terms.Database {
-	held := slices.IndexFunc(rows, func(s Standing) bool { return (s.Row.Granted() || s.Row.Claim.Dismissal != nil) && !s.Retired })
+	held := slices.IndexFunc(rows, func(s Standing) bool { return (s.Row.Granted() || s.Row.TurnedAway()) && !s.Retired })
 	waits := slices.IndexFunc(rows, func(s Standing) bool { return !s.Retired })
 	switch {
 	case ask.Runs != nil:
@@ -104,7 +109,7 @@ func Home(ask workload.Ask, rows []Standing, asked *terms.Database) *terms.Datab
 		return &rows[held].Database
 	case asked != nil:
 		return asked
-	case waits >= 0 && (ask.Applicant != nil || ask.Lasts):
+	case waits >= 0 && (ask.Applicant != nil || ask.GoesOn):
 		return &rows[waits].Database
 	case ask.Owes != nil:
 		return &ask.Owes.Database

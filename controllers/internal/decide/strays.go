@@ -4,11 +4,12 @@ import (
 	"dblock.dev/dblock/controllers/internal/effect"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/proof"
+	"dblock.dev/dblock/controllers/internal/workload"
 	"dblock.dev/dblock/internal/ledger"
 )
 
-// tendStrays drops the claim's rows in ledgers that it has left.
-func (c claim) tendStrays() (effects effect.List) {
+// leaveStrays returns the calls that drop the claim's rows in ledgers that it has left, and the writes that must come first.
+func (c claim) leaveStrays() (effects effect.List, calls []StrayCall) {
 	for i, stray := range c.Strays {
 		if c.uses(stray) {
 			continue
@@ -16,14 +17,14 @@ func (c claim) tendStrays() (effects effect.List) {
 		for _, gate := range c.gatesOf(stray.Row) {
 			effects = append(effects, effect.Void(gate))
 		}
-		effects = append(effects, effect.Drop{Stray: i, Outcome: c.strayOutcome(stray)})
+		calls = append(calls, StrayCall{i, Call{Op: Release, Outcome: c.strayOutcome(stray)}})
 	}
-	return effects
+	return effects, calls
 }
 
 // strayOutcome is for the history. A waiter that asks for nothing any more has only strays.
 func (c claim) strayOutcome(stray Standing) ledger.Outcome {
-	if c.Wants || c.row != nil || stray.Row.Granted() {
+	if c.Wants() || c.row != nil || stray.Row.Granted() {
 		return ""
 	}
 	c.row = stray.Row
@@ -38,8 +39,8 @@ func (c claim) uses(stray Standing) bool {
 		return false
 	}
 	goesOn := c.idleUnder(stray) || c.row.Blocks() && c.row.Token == row.Token
-	return c.Open || goesOn || c.Missing != "" && row.State == ledger.StateHeld || c.Pods.Any(func(p proof.Pod) bool {
-		return p.MayRun() && (p.In(row) || p.Stamp != nil && p.Stamp.Token == row.Token) || !c.Recorded && !c.Wants && !p.Stopped()
+	return c.Open() || goesOn || c.Missing != "" && row.State == ledger.StateHeld || c.All.Any(func(p proof.Pod) bool {
+		return p.MayRun() && (p.In(row) || p.Stamp != nil && p.Stamp.Token == row.Token) || c.OpenedBy != workload.SchedulingGate && !c.Wants() && !p.Stopped()
 	})
 }
 
@@ -47,12 +48,12 @@ func (c claim) uses(stray Standing) bool {
 // was repointed. It stays until the new session has copied it.
 func (c claim) idleUnder(stray Standing) bool {
 	held := stray.Retired && stray.Row.State == ledger.StateHeld && stray.Row.Mark == "" && stray.Database == c.Standing.Database
-	if !held || c.outage == nil || c.OneTurn || c.Missing != "" {
+	if !held || c.outage == nil || c.OpenedBy == workload.Condition || c.Missing != "" {
 		return false
 	}
 	f := c.Work.Facts(stray.Row, stray.Row.Claim)
-	resumes := f.Enters && f.Pods.Any(func(p proof.Pod) bool { return p.Stamp != nil })
-	return len(f.Running) == 0 && (f.Patience > 0 || f.Pending || resumes)
+	resumes := f.Enters && (f.Begun || stray.Row.Begun)
+	return len(f.Running) == 0 && (f.Patience > 0 || f.State == workload.Counting || resumes)
 }
 
 // gatesOf returns the objects that a write in flight could still let in under a row.
@@ -60,7 +61,7 @@ func (c claim) gatesOf(row *ledger.Row) (gates []object.Object) {
 	if row.Granted() && c.Gate != nil {
 		gates = append(gates, c.Gate)
 	}
-	for _, pod := range c.Pods {
+	for _, pod := range c.All {
 		if pod.In(row) && pod.Gated() {
 			gates = append(gates, pod.Pod)
 		}

@@ -1,4 +1,4 @@
-// Package effect lists all that a decision can ask for, as plain values. The
+// Package effect lists all that a decision can ask of the cluster, as plain values. The
 // runner carries effects out in order and stops at the first that fails, so an
 // event that follows a write is recorded only if the write was.
 package effect
@@ -90,52 +90,17 @@ type Released struct {
 // Opened measures the handoff to a claim that has just been let in.
 type Opened struct{}
 
-// Note sets the explanation that every cluster's status shows beside the hold.
-type Note struct{ Text string }
-
-// Gap records that a hold has been without one of its MySQL locks.
-type Gap struct{}
-
-// Remember keeps a dismissal in the claim's row.
-type Remember struct {
-	Claim     ledger.Claim
-	Dismissal ledger.Dismissal
-	Outcome   ledger.Outcome
-}
-
-// Raise gives the claim's hold the higher limits that this has.
-type Raise struct{ Claim ledger.Claim }
-
-// RecordLetIn stores in the claim's row what has been seen to start under it.
-type RecordLetIn struct {
-	Claim ledger.Claim
-	Pods  []ledger.Pod
-}
-
 // ClaimEvent records a cause on the object that a claim stands for, which need not have been read.
 type ClaimEvent struct{ Cause *cause.Cause }
 
-// Drop removes the claim's row from a ledger that it has left. Stray is an index
-// into the snapshot's strays.
-type Drop struct {
-	Stray   int
-	Outcome ledger.Outcome
-}
-
-func (Gap) effect()         {}
-func (Raise) effect()       {}
-func (RecordLetIn) effect() {}
-func (Remember) effect()    {}
-func (ClaimEvent) effect()  {}
-func (Patch) effect()       {}
-func (Status) effect()      {}
-func (Condition) effect()   {}
-func (Unfinalize) effect()  {}
-func (Delete) effect()      {}
-func (Event) effect()       {}
-func (LockEvent) effect()   {}
-func (Granted) effect()     {}
-func (Released) effect()    {}
-func (Opened) effect()      {}
-func (Note) effect()        {}
-func (Drop) effect()        {}
+func (ClaimEvent) effect() {}
+func (Patch) effect()      {}
+func (Status) effect()     {}
+func (Condition) effect()  {}
+func (Unfinalize) effect() {}
+func (Delete) effect()     {}
+func (Event) effect()      {}
+func (LockEvent) effect()  {}
+func (Granted) effect()    {}
+func (Released) effect()   {}
+func (Opened) effect()     {}

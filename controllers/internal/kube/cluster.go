@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/events"
@@ -102,5 +103,20 @@ func (c *Cluster) Select(ctx context.Context, namespace, selector string) ([]cor
 	}
 	var list corev1.PodList
 	err = c.live.List(ctx, &list, client.InNamespace(namespace), client.MatchingLabelsSelector{Selector: parsed})
+	return list.Items, err
+}
+
+// Quotas implements [read.Reader].
+func (c *Cluster) Quotas(ctx context.Context, namespace string) ([]corev1.ResourceQuota, error) {
+	var list corev1.ResourceQuotaList
+	err := c.live.List(ctx, &list, client.InNamespace(namespace))
+	return list.Items, err
+}
+
+// Warnings implements [read.Reader].
+func (c *Cluster) Warnings(ctx context.Context, namespace, uid string) ([]corev1.Event, error) {
+	var list corev1.EventList
+	about := fields.AndSelectors(fields.OneTermEqualSelector("involvedObject.uid", uid), fields.OneTermEqualSelector("type", corev1.EventTypeWarning))
+	err := c.live.List(ctx, &list, client.InNamespace(namespace), client.MatchingFieldsSelector{Selector: about})
 	return list.Items, err
 }

@@ -97,5 +97,5 @@ func (r *Reconciler) answerRebind(ctx context.Context, lock *v1alpha1.DBLock) (t
 	_, err := r.Cluster.Patch(ctx, effect.Edit("answer", lock, func(lock *v1alpha1.DBLock) {
 		delete(lock.Annotations, v1alpha1.AnnotationRebind)
 	}), lock.ResourceVersion)
-	return decide.Aside, err
+	return decide.Shortly, err
 }

@@ -36,7 +36,7 @@ func (r *Reconciler) answerPause(ctx context.Context, lock *v1alpha1.DBLock) (ti
 		return decide.Soon, nil
 	}
 
-	result := v1alpha1.PauseResult{ID: asked.ID}
+	result := v1alpha1.Answer{ID: asked.ID}
 	if err != nil {
 		result.Error = cause.Line(err.Error())
 	} else {
@@ -47,7 +47,7 @@ func (r *Reconciler) answerPause(ctx context.Context, lock *v1alpha1.DBLock) (ti
 		delete(lock.Annotations, v1alpha1.AnnotationPause)
 		lock.Annotations[v1alpha1.AnnotationPauseResult] = string(answer)
 	}), lock.ResourceVersion)
-	return decide.Aside, err
+	return decide.Shortly, err
 }
 
 func setPause(ctx context.Context, lock *v1alpha1.DBLock, state database.State, asked v1alpha1.PauseRequest) error {

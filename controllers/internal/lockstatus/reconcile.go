@@ -1,5 +1,5 @@
 // Package lockstatus writes the status of locks, from the ledger's descriptions,
-// and answers what is asked through them: force releases, pauses and histories. A grant waits
+// and answers what is asked through them: force releases, pauses, histories and successes to forget. A grant waits
 // on it only for a new binding.
 package lockstatus
 
@@ -82,6 +82,8 @@ func (r *Reconciler) Run(ctx context.Context, key types.NamespacedName) (time.Du
 		return r.forceRelease(ctx, lock)
 	case object.AsksForPause(lock):
 		return r.answerPause(ctx, lock)
+	case object.AsksToForget(lock):
+		return r.answerForget(ctx, lock)
 	case lock.Status.Unreadable != "":
 		return decide.Soon, r.repair(ctx, lock)
 	case lock.IsRequest():

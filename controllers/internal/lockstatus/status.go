@@ -150,6 +150,9 @@ func remarks(lock *v1alpha1.DBLock, entry ledger.Entry, here bool) string {
 		say(absent, "its controller has been gone since %s, so it keeps its place and blocks nobody", since)
 		say(shutOut, upgradeAdvice, entry.ClusterName)
 		say(!absent && entry.Blocker != "", "waits for the plain SQL client with %s", entry.Blocker)
+		if !absent && entry.Note != "" {
+			said = append(said, cause.Deadlock(&entry.Row).Message)
+		}
 		return cause.Line(strings.Join(said, "; "))
 	}
 	for _, mutex := range terms.HeldAlone(entry.Claim, lock) {
@@ -163,7 +166,7 @@ func remarks(lock *v1alpha1.DBLock, entry ledger.Entry, here bool) string {
 	say(absent, "its controller has been gone since %s, so nothing can see it stop", since)
 	say(shutOut, upgradeAdvice, entry.ClusterName)
 	takeover := absent && entry.Claim.TakeoverAfterSeconds > 0
-	say(takeover && !entry.AwaitsUpgrade && !entry.Elsewhere, "it is taken over %d seconds after that", entry.Claim.TakeoverAfterSeconds)
+	say(takeover && !entry.AwaitsUpgrade && !entry.Elsewhere, "it is taken over %d seconds after that, once a waiter could then run", entry.Claim.TakeoverAfterSeconds)
 	say(takeover && entry.AwaitsUpgrade, "it is not taken over, since its controller may only be too old to connect")
 	say(takeover && !entry.AwaitsUpgrade && entry.Elsewhere, "it is not taken over, since its controller may be at work on another database")
 	say(absent && entry.State == ledger.StateHeld, "if you are sure that it has stopped, run: %s", howToForce(lock, entry))

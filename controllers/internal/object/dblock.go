@@ -99,6 +99,12 @@ func AsksForPause(dblock *v1alpha1.DBLock) bool {
 	return ok
 }
 
+// AsksToForget reports whether a DBLock has a question from kubectl dblock forget.
+func AsksToForget(dblock *v1alpha1.DBLock) bool {
+	_, ok := dblock.Annotations[v1alpha1.AnnotationForget]
+	return ok
+}
+
 // AsksForHistory reports whether somebody has asked for a lock's history, and has yet to get it.
 func AsksForHistory(lock *v1alpha1.DBLock) bool {
 	asked := lock.Annotations[v1alpha1.AnnotationHistory]

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/internal/ledger"
 )
 
@@ -23,6 +24,8 @@ type Owner struct {
 type State struct {
 	// Over: it is finished or is being deleted, and wants no more pods.
 	Over, Succeeded, Suspended bool
+	// Restarts: when its one pod of its own ends, it makes a new attempt, with a new pod.
+	Restarts bool
 }
 
 // System is what is known of a type of owner.
@@ -33,6 +36,8 @@ type System struct {
 	Judges bool
 	// Skips: it takes a pod that succeeds without running as done.
 	Skips bool
+	// StopsPods: a suspension deletes its pods, and so gives up its turn. Other kinds only make no new ones.
+	StopsPods bool
 
 	state func(fields) State
 }
@@ -47,17 +52,17 @@ var systems = map[ledger.Type]System{
 		state: func(f fields) State { return ended(f.condition("Succeeded"), "True", "False") },
 	},
 	{Group: "jobset.x-k8s.io", Kind: "JobSet"}: {
-		Awaited: "its condition Completed or Failed is True", Judges: true, Skips: true,
-		state: func(f fields) State {
-			suspended, _, _ := unstructured.NestedBool(f.Object, "spec", "suspend")
-			return State{Over: f.is("Completed", "Failed"), Succeeded: f.is("Completed"), Suspended: suspended}
-		},
+		Awaited: "its condition Completed or Failed is True", Judges: true, Skips: true, StopsPods: true,
+		state: func(f fields) State { return State{Over: f.is("Completed", "Failed"), Succeeded: f.is("Completed")} },
 	},
 	// A submission that failed may be tried again, and ends as FAILED if it is not.
 	{Group: "sparkoperator.k8s.io", Kind: "SparkApplication"}: {
-		Awaited: "its state is COMPLETED or FAILED", Judges: true,
+		Awaited: "its state is COMPLETED or FAILED", Judges: true, StopsPods: true,
 		state: func(f fields) State {
-			return ended(f.text("status", "applicationState", "state"), "COMPLETED", "FAILED")
+			phase, restart := f.text("status", "applicationState", "state"), f.text("spec", "restartPolicy", "type")
+			state := ended(phase, "COMPLETED", "FAILED")
+			state.Suspended, state.Restarts = phase == "SUSPENDED", restart == "Always" || restart == "OnFailure"
+			return state
 		},
 	},
 	TypePod: {
@@ -84,7 +89,10 @@ func OwnerOf(its ledger.Type, o *unstructured.Unstructured) *Owner {
 	owner := &Owner{State: SystemOf(its).state(fields{o}), ObjectMeta: metav1.ObjectMeta{
 		Namespace: o.GetNamespace(), Name: o.GetName(), UID: o.GetUID(), ResourceVersion: o.GetResourceVersion(),
 		OwnerReferences: o.GetOwnerReferences(), Annotations: o.GetAnnotations(), CreationTimestamp: o.GetCreationTimestamp(),
+		Labels: map[string]string{v1alpha1.LabelLock: o.GetLabels()[v1alpha1.LabelLock]},
 	}}
+	suspend, _, _ := unstructured.NestedBool(o.Object, "spec", "suspend")
+	owner.Suspended = owner.Suspended || suspend
 	maps.DeleteFunc(owner.Annotations, func(key, _ string) bool { return !strings.HasPrefix(key, "dblock.dev/") })
 	owner.Failed = owner.Over && !owner.Succeeded && SystemOf(its).Judges
 	owner.Over = owner.Over || o.GetDeletionTimestamp() != nil

@@ -43,6 +43,9 @@ func (p Pod) Succeeded() bool {
 		!slices.ContainsFunc(p.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.State.Terminated.ExitCode != 0 })
 }
 
+// RunsAContainer reports whether the kubelet last said that one of the pod's containers runs.
+func (p Pod) RunsAContainer() bool { return anyRunning(p.Pod) }
+
 // In reports whether the pod is recorded in a row, which may be nil.
 func (p Pod) In(row *ledger.Row) bool { return row.HasPod(string(p.UID)) }
 

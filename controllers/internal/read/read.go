@@ -37,6 +37,9 @@ type Reader interface {
 	DBLocks(ctx context.Context, namespace string, by Index, value string) ([]v1alpha1.DBLock, error)
 	// Select asks the API server for the pods that match a label selector.
 	Select(ctx context.Context, namespace, selector string) ([]corev1.Pod, error)
+	// Quotas and Warnings ask the API server for a namespace's ResourceQuotas, and for the events of that type about one object.
+	Quotas(ctx context.Context, namespace string) ([]corev1.ResourceQuota, error)
+	Warnings(ctx context.Context, namespace, uid string) ([]corev1.Event, error)
 	Owners
 	// Current returns ErrStale if an object is older than this controller's last write to it.
 	Current(object.Object) error
@@ -85,4 +88,25 @@ func Surely[T any, P Pointer[T]](ctx context.Context, r Reader, namespace, name,
 		return Get[T, P](ctx, r, Live, namespace, name, uid)
 	}
 	return found, err
+}
+
+// Fresh is a Reader that gets each object and each owner from the API server.
+type Fresh struct{ Reader }
+
+// Get implements [Reader].
+func (f Fresh) Get(ctx context.Context, _ Source, namespace, name string, into object.Object) (bool, error) {
+	return f.Reader.Get(ctx, Live, namespace, name, into)
+}
+
+// Follow implements [Reader].
+func (f Fresh) Follow(ctx context.Context, run ledger.Ref) (*object.Owner, error) {
+	if owner, err := f.Reader.Follow(ctx, run); owner == nil || owner.Over {
+		return owner, err
+	}
+	owner, err := f.Owner(ctx, run)
+	if owner == nil && err == nil {
+		// The watch has yet to show how it ended.
+		err = ErrStale
+	}
+	return owner, err
 }

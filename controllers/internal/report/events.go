@@ -50,7 +50,7 @@ func (e *Events) Event(on, related runtime.Object, c *cause.Cause) {
 	for len(message) > longest || !utf8.ValidString(message) {
 		message = message[:min(len(message)-1, longest)]
 	}
-	time.AfterFunc(decide.Aside, func() {
+	time.AfterFunc(decide.Shortly, func() {
 		if mayDrop && (e.traffic.jammed() || !e.pace.Of(reason).Allow()) {
 			return
 		}

@@ -126,7 +126,7 @@ func (g gauges) Collect(into chan<- prometheus.Metric) {
 			}
 			counts := namespaces[row.Claim.Namespace]
 			switch {
-			case row.Aside:
+			case !row.Active():
 			case !row.Granted():
 				counts.waiting.add(row, now.Sub(row.QueuedAt))
 			case row.State != ledger.StateEnded:

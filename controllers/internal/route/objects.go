@@ -58,7 +58,7 @@ func (r *Router) JobChanged(ctx context.Context, before, after *batchv1.Job) {
 	job := cmp.Or(after, before)
 	// The label may be added to the pods alone, by an admission policy.
 	pods, _ := r.Cluster.Pods(ctx, job.Namespace, read.ByClaim, string(job.UID))
-	if ref := object.RefTo(ledger.KindJob, job); len(pods) > 0 || object.HasFinalizer(job) || len(r.Ledger.Find(ref)) > 0 {
+	if ref := object.RefTo(ledger.KindJob, job); len(pods) > 0 || object.HasFinalizer(job) || object.HasForcedDeadline(job) || len(r.Ledger.Find(ref)) > 0 {
 		r.Claim(ref, Normal)
 	}
 	if before != nil && after != nil && object.HoldFor(before) != object.HoldFor(after) {
@@ -73,7 +73,7 @@ func (r *Router) DBLockChanged(ctx context.Context, before, after *v1alpha1.DBLo
 	if before == nil || after == nil || before.Generation != after.Generation || drained(before) != drained(after) || rebound(before, after) || object.AsksForRelease(after) {
 		r.users(ctx, dblock)
 		r.Lock(keyOf(dblock), lockPriority(dblock), 0)
-	} else if object.AsksForPause(dblock) || object.AsksForHistory(dblock) || object.AsksForRebind(dblock) || dblock.Status.Unreadable != "" {
+	} else if object.AsksForPause(dblock) || object.AsksToForget(dblock) || object.AsksForHistory(dblock) || object.AsksForRebind(dblock) || dblock.Status.Unreadable != "" {
 		r.Lock(keyOf(dblock), Urgent, 0)
 	}
 	if !dblock.IsRequest() {

@@ -69,7 +69,7 @@ func lockPriority(l *v1alpha1.DBLock) Priority {
 	if l == nil {
 		return Normal
 	}
-	asked := object.AsksForRelease(l) || object.AsksForPause(l) || object.AsksForHistory(l)
+	asked := object.AsksForRelease(l) || object.AsksForPause(l) || object.AsksToForget(l) || object.AsksForHistory(l)
 	changed := !l.IsRequest() && l.Status.ObservedGeneration != l.Generation || l.Status.Binding != nil && l.Status.Binding.Next != nil
 	if asked || changed {
 		return Urgent

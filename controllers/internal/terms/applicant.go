@@ -33,8 +33,10 @@ type Applicant struct {
 	Patience Patience
 	// Alone: it makes sense only as the one holder, so it needs an exclusive mutex.
 	Alone bool
-	// Unjudged: nothing will say whether it succeeded, so it can't run under once.
-	Unjudged bool
+	// Unjudged, if set, says why nothing will state its success, so that it can't run under once, and what to do.
+	Unjudged string
+	// Attempt is as in [ledger.Claim].
+	Attempt string
 	// Obstacle, if set, keeps it from queueing whatever the DBLock says.
 	Obstacle *cause.Cause
 }
@@ -95,4 +97,17 @@ func (a Applicant) waitTimeout(policy v1alpha1.Policy) (time.Duration, *cause.Ca
 		return 0, bad
 	}
 	return Seconds(cmp.Or(own, policy.WaitTimeoutSeconds)), nil
+}
+
+// within reads the tokens of the holds that a request was made within.
+func (a Applicant) within() (tokens []int64, _ *cause.Cause) {
+	text := a.Annotations[v1alpha1.AnnotationWithin]
+	for field := range strings.FieldsSeq(text) {
+		token, err := strconv.ParseInt(field, 10, 64)
+		if tokens = append(tokens, token); err != nil || len(tokens) > v1alpha1.MaxWithin {
+			return nil, cause.New(v1alpha1.ReasonInvalidAnnotation, "the annotation %s is %.40q: set it to at most %d tokens, with spaces between",
+				v1alpha1.AnnotationWithin, text, v1alpha1.MaxWithin)
+		}
+	}
+	return tokens, nil
 }

@@ -50,7 +50,7 @@ func Resolve(who Applicant, lock *v1alpha1.DBLock, allowed Tenancy) (Terms, *cau
 		t.WaitTimeout, _ = who.waitTimeout(who.Policy)
 	}
 	if who.Patience >= WaitsIfBusy {
-		t.WhenBusy = v1alpha1.WhenBusyWait
+		t.WhenBusy, t.Claim.WhenBusy = v1alpha1.WhenBusyWait, ""
 	}
 	if who.Patience == WaitsForEver {
 		t.WaitTimeout, t.Claim.Once, t.Claim.Newest = 0, nil, nil
@@ -58,9 +58,8 @@ func Resolve(who Applicant, lock *v1alpha1.DBLock, allowed Tenancy) (Terms, *cau
 	if bad == nil && who.Alone && !slices.ContainsFunc(t.Claim.Mutexes, func(m ledger.Mutex) bool { return !m.Shared }) {
 		bad = cause.New(v1alpha1.ReasonNotElectable, "DBLock %s has no exclusive mutex, so it can't elect one leader", who.Lock)
 	}
-	if bad == nil && who.Unjudged && t.Claim.Once != nil {
-		bad = cause.New(v1alpha1.ReasonOnceRefused, "DBLock %s has once, and dblock can't tell whether a %s has succeeded: "+
-			"use a lock without once, or remove the annotation %s", who.Lock, who.Ref.Owner.Kind, v1alpha1.AnnotationHoldFor)
+	if bad == nil && who.Unjudged != "" && t.Claim.Once != nil {
+		bad = cause.New(v1alpha1.ReasonOnceRefused, "DBLock %s has once, and %s", who.Lock, who.Unjudged)
 	}
 	return t, cmp.Or(who.Obstacle, bad)
 }
@@ -124,7 +123,7 @@ func fill(who Applicant, lock *v1alpha1.DBLock, allowed Tenancy) (Terms, *cause.
 		Database: DatabaseOf(lock),
 		WhenBusy: policy.WhenBusy,
 		Claim: ledger.Claim{
-			Ref: who.Ref, Holder: who.Holder, Lock: lock.Name,
+			Ref: who.Ref, Holder: who.Holder, Lock: lock.Name, Attempt: who.Attempt,
 			MaxHoldSeconds:       policy.MaxHoldSeconds,
 			TakeoverAfterSeconds: policy.TakeoverAfterSeconds,
 		},
@@ -133,10 +132,14 @@ func fill(who Applicant, lock *v1alpha1.DBLock, allowed Tenancy) (Terms, *cause.
 		policy.OnSessionLoss = v1alpha1.SessionLossStop
 	}
 	t.Claim.StopOnSessionLoss, t.Claim.StopForClient = policy.OnSessionLoss == v1alpha1.SessionLossStop, policy.OnSessionLoss == ""
+	if t.WhenBusy == v1alpha1.WhenBusySkip || t.WhenBusy == v1alpha1.WhenBusyFail {
+		t.Claim.WhenBusy = ledger.WhenBusy(t.WhenBusy)
+	}
 	if t.WhenBusy == v1alpha1.WhenBusySupersede || t.WhenBusy == v1alpha1.WhenBusyReplace {
 		t.Claim.Newest = &ledger.Newest{Policy: ledger.Displacement(t.WhenBusy), Created: who.Created.Unix(), Rerun: who.Patience == WaitsIfBusy}
 	}
-	var badTimeout, badPriority, badMutex *cause.Cause
+	var badTimeout, badPriority, badWithin, badMutex *cause.Cause
+	t.Claim.Within, badWithin = who.within()
 	t.WaitTimeout, badTimeout = who.waitTimeout(policy)
 	t.Claim.Priority, badPriority = who.number(v1alpha1.AnnotationPriority, math.MinInt32)
 	if lock.NeedsID(policy) {
@@ -154,7 +157,17 @@ func fill(who Applicant, lock *v1alpha1.DBLock, allowed Tenancy) (Terms, *cause.
 		t.Claim.LockKeys = Keys(lock)
 	}
 	t.Claim.MySQL = namedLocks(lock, t.Claim.ID)
-	return t, cmp.Or(badTimeout, badPriority, badMutex, checkNamed(t.Claim.MySQL), allowed.check(t.Claim, t.Database), Draining(lock))
+	return t, cmp.Or(badTimeout, badPriority, badWithin, badMutex, checkNamed(t.Claim.MySQL), allowed.check(t.Claim, t.Database), Draining(lock))
+}
+
+// Success returns a claim that stands for the work with a once key on a lock. id fills the lock's mutexes.
+func Success(lock *v1alpha1.DBLock, key, id string, allowed Tenancy) (claim ledger.Claim, bad *cause.Cause) {
+	claim.Namespace, claim.Once = lock.Namespace, &ledger.Once{Key: cause.Printable(strings.TrimSpace(key))}
+	claim.Mutexes, bad = resolveMutexes(lock, strings.TrimSpace(id))
+	if !Usable(lock, allowed) {
+		return claim, Check(lock, allowed)
+	}
+	return claim, cmp.Or(bad, allowed.check(claim, DatabaseOf(lock)))
 }
 
 // keepsClientsOut reports a mutex that exists to exclude SQL clients, one of which could come and go unseen in a gap.

@@ -59,12 +59,15 @@ func (c candidate) Confirm(context.Context, read.Reader, Rows) (Workload, error)
 // Facts never report a leader as lost. A new session puts leaders back before anybody is
 // elected. If the ledger lacks one after that, another may lead by now, so it is deposed.
 func (c candidate) Facts(row *ledger.Row, _ ledger.Claim) Facts {
-	f := Facts{Stamp: c.stamp, Endless: true}
+	f := Facts{State: Over, Traits: Traits{OpenedBy: LeaderLabel}, Stamp: c.stamp}
 	if c.pod == nil {
 		return f
 	}
-	f.Open = c.stamp != nil || object.Leads(c.pod) && object.ElectionOf(c.pod) != ""
-	f.Wants = c.fit()
+	if c.stamp != nil || object.Leads(c.pod) && object.ElectionOf(c.pod) != "" {
+		f.State = Open
+	} else if c.fit() {
+		f.State = Waiting
+	}
 	mayLead := c.fit() && c.stamp != nil
 	if f.Enters = c.fit(); row.Granted() {
 		// A marked hold is stopped, with its mark as the cause.
@@ -74,7 +77,7 @@ func (c candidate) Facts(row *ledger.Row, _ ledger.Claim) Facts {
 			f.Gate = c.pod
 		}
 	}
-	if f.Open && !mayLead {
+	if f.Open() && !mayLead {
 		f.Ending = &Ending{Phase: v1alpha1.PhaseReleased, Cause: notLeader}
 	}
 	return f

@@ -73,8 +73,8 @@ func observeGated(ctx context.Context, r read.Reader, ref ledger.Ref) (gated, er
 }
 
 // observeOwn adds what only a Job or a Pod has: requests for it, and pods that belong elsewhere. job may be nil.
-func (g gated) observeOwn(ctx context.Context, r read.Reader, job *batchv1.Job, listed bool) (_ gated, err error) {
-	if g.placing, err = place(ctx, r, g.pods.Own(), job, listed); err != nil {
+func (g gated) observeOwn(ctx context.Context, r read.Reader, job *batchv1.Job, rows []*ledger.Row) (_ gated, err error) {
+	if g.placing, err = place(ctx, r, g.pods.Own(), job, rows); err != nil {
 		return g, err
 	}
 	// By name, since the cache may show a request's finalizers before its stamp.
@@ -188,6 +188,11 @@ func (g gated) ran(row *ledger.Row) proof.Pods {
 	return g.pods.Where(func(p proof.Pod) bool { return letIn(p, row) })
 }
 
+// begun reports whether the claim's row, which may be nil, or one of its pods shows that its work has started.
+func (g gated) begun(row *ledger.Row) bool {
+	return row != nil && row.Begun || g.pods.Any(func(p proof.Pod) bool { return p.Stamp != nil })
+}
+
 func (g gated) running(row *ledger.Row) proof.Pods { return g.ran(row).Where(proof.Pod.MayRun) }
 
 // whereabouts is the part of an Ask that the pods' stamps give.
@@ -223,21 +228,30 @@ func (g gated) ask(patience terms.Patience) Ask {
 	return ask
 }
 
+// facts gives the state Waiting, Over or Ongoing.
 func (g gated) facts(row *ledger.Row, asked ledger.Claim) Facts {
-	f := Facts{Pods: g.pods, Running: g.running(row), Recorded: true, Vanished: g.vanished, Missing: g.missing, Lost: len(g.lost(row)) > 0, Restore: g.restore}
-	f.Admitted, f.Moves, f.Unreadable = f.Running, g.placing.moves, g.placing.obstacle.Is(v1alpha1.ReasonOwnerUnreadable)
+	f := Facts{State: Ongoing, Moves: g.placing.moves, Poll: g.placing.poll}
+	f.Pods = Pods{All: g.pods, Running: g.running(row)}
+	f.Admitted = f.Running
+	f.Discrepancies = Discrepancies{Vanished: g.vanished, Missing: g.missing, Lost: len(g.lost(row)) > 0, Restore: g.restore}
+	f.Begun = g.begun(nil)
 	if len(f.Running) > 0 {
 		f.Stamp = f.Running[0].Stamp
 	}
 	// News of a pod that has lost both its stamp and its owner goes to another claim.
-	f.Unwatched = f.Running.Any(func(p proof.Pod) bool { return p.Stamp == nil && object.ClaimOf(p.Pod) != g.ref })
+	unwatched := f.Running.Any(func(p proof.Pod) bool { return p.Stamp == nil && object.ClaimOf(p.Pod) != g.ref })
+	// In an outage, its namespace may come to be deleted, which is not watched either.
+	if unwatched || row == nil && !g.doomed && g.pods.Any(awaitsRecord) {
+		f.Poll = pollEvery
+	}
 	if i := slices.IndexFunc(f.Running, func(p proof.Pod) bool { return p.Joined }); i >= 0 && g.over != nil {
 		f.Note = fmt.Sprintf("%s; the lock is free once the pods that joined it have stopped, such as %s", g.over.Message, f.Running[i].Name)
 	}
-	f.Owes = !g.doomed && g.pods.Any(awaitsRecord)
 	waiting := g.ready().Where(func(p proof.Pod) bool { return g.misfit(p, asked) == nil })
-	if f.Wants = len(waiting) > 0; f.Wants {
-		f.Since = waitingSince(waiting[0].Pod)
+	if len(waiting) > 0 {
+		f.State, f.Since = Waiting, waitingSince(waiting[0].Pod)
+	} else if g.over != nil {
+		f.State = Over
 	}
 	// Only pods that ask for the same thing can share a grant.
 	f.Joining = waiting.Where(func(p proof.Pod) bool {

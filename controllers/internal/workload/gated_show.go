@@ -15,7 +15,7 @@ import (
 )
 
 // show sets the pods' conditions and finalizers. failure, if set, is why their
-// owner was failed, for the pods that it leaves at the gate.
+// owner was failed or gets no turn for now, for the pods that it leaves at the gate.
 func (g gated) show(v View, failure *cause.Cause) (effects effect.List) {
 	if v.Wait == nil && v.Row.Granted() {
 		v.Wait = cause.New(v1alpha1.ReasonWaiting, "waiting for the pod that it replaces to stop, and for that pod's workers if it has any")

@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -23,15 +24,15 @@ type gatedJob struct {
 	job *batchv1.Job
 }
 
-func observeJob(ctx context.Context, r read.Reader, ref ledger.Ref, listed bool) (Workload, error) {
+func observeJob(ctx context.Context, r read.Reader, ref ledger.Ref, rows []*ledger.Row) (Workload, error) {
 	g, err := observeGated(ctx, r, ref)
 	if err != nil {
 		return nil, err
 	}
 	// A pod can reach the cache before its Job does.
-	job, err := subject[batchv1.Job](ctx, r, ref, listed || g.pods.Any(proof.Pod.Gated))
+	job, err := subject[batchv1.Job](ctx, r, ref, len(rows) > 0 || g.pods.Any(proof.Pod.Gated))
 	if err == nil {
-		g, err = g.observeOwn(ctx, r, job, listed)
+		g, err = g.observeOwn(ctx, r, job, rows)
 	}
 	return gatedJob{gated: g}.with(job), err
 }
@@ -52,6 +53,7 @@ func (j gatedJob) Ask() Ask {
 		patience = terms.WaitsIfBusy
 	}
 	ask := j.ask(patience)
+	ask.GoesOn = j.over == nil
 	if ask.Applicant != nil {
 		ask.Applicant.Created = j.job.CreationTimestamp.Time
 	}
@@ -74,23 +76,33 @@ func (j gatedJob) Confirm(ctx context.Context, r read.Reader, rows Rows) (Worklo
 func (j gatedJob) Facts(row *ledger.Row, asked ledger.Claim) Facts {
 	f := j.facts(row, asked)
 	result := j.result(row, asked.Once != nil)
-	f.Succeeded, f.Outcome = result.succeeded, jobOutcome(j.job, result)
-	f.Owes = f.Owes || !j.doomed && j.job != nil && object.Deleting(j.job) && object.HasFinalizer(j.job)
-	if jobSuspended(j.job) {
-		f.Paused = suspended("job/" + j.ref.Name)
+	skipped := judgementOf(j.job).causeIf(v1alpha1.PhaseSkipped)
+	f.Outcome = jobOutcome(j.job, result)
+	if row == nil && !j.doomed && j.job != nil && object.Deleting(j.job) && object.HasFinalizer(j.job) {
+		f.Poll = pollEvery
 	}
-	if len(f.Running) > 0 {
-		return f
+	if j.job != nil && judgementOf(j.job) == nil && object.HasForcedDeadline(j.job) {
+		// It is a copy, which would be killed within a second.
+		f.Moves = effect.List{restoreDeadline(j.job)}
 	}
-	if !j.closed && !f.Succeeded && !f.Wants {
+	idle := len(f.Running) == 0
+	switch {
+	case f.State == Waiting:
+	case idle && result.pending != "":
+		if f.State = Counting; asked.Once != nil {
+			f.Note = result.pending
+		}
+	case f.State == Over || idle && result.succeeded || skipped != nil && !row.Granted():
+		f.State = Over
+	case jobSuspended(j.job):
+		f.State = Suspended
+	}
+	if idle && !j.closed && !result.succeeded && f.State != Waiting {
 		f.Patience = jobPatience(j.job, row)
-		f.Note = fmt.Sprintf("between pods: the Job keeps its turn for its next one, for up to %s; delete or suspend it to free the lock", f.Patience)
+		f.Note = cmp.Or(f.Note, fmt.Sprintf("between pods: the Job keeps its turn for its next one, for up to %s; delete or suspend it to free the lock", f.Patience))
 	}
-	if f.Pending = result.pending != ""; f.Pending && asked.Once != nil {
-		f.Note = result.pending
-	}
-	if skipped := judgementOf(j.job).causeIf(v1alpha1.PhaseSkipped); skipped != nil && len(j.waiting()) > 0 && !row.Granted() {
-		f.Ending = &Ending{Phase: v1alpha1.PhaseSkipped, Cause: skipped, Dismissed: true}
+	if idle && skipped != nil && len(j.waiting()) > 0 && !row.Granted() {
+		f.Ending = dismissed(true, skipped)
 	}
 	return f
 }
@@ -139,12 +151,16 @@ func (j gatedJob) End(v View, e Ending) (effects effect.List) {
 func (j gatedJob) Show(v View) effect.List {
 	effects := j.show(v, judgementOf(j.job).causeIf(v1alpha1.PhaseFailed))
 	if j.job != nil && object.HasFinalizer(j.job) && !j.mustStay(v) {
-		effects = append(effects, unfinalize(j.job))
+		// This write brings the pass that does the rest, if the Job is still there.
+		return append(effects, unfinalize(j.job))
 	}
 	atWork := v.Row.Blocks() && v.Stop == nil && !jobOver(j.job) && len(j.running(v.Row)) > 0
 	if atWork && v.Row.Claim.Once != nil && !object.HasFinalizer(j.job) {
 		// kubectl replace has dropped the finalizer that Open gave it.
 		effects = append(effects, effect.Edit[object.Object]("finalize", j.job, object.AddFinalizer))
+	}
+	if j.job != nil && object.HasForcedDeadline(j.job) && jobIs(j.job, batchv1.JobFailureTarget, batchv1.JobFailed, batchv1.JobComplete) {
+		effects = append(effects, restoreDeadline(j.job))
 	}
 	return effects
 }

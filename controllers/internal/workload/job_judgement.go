@@ -18,11 +18,13 @@ type judgement v1alpha1.Verdict
 
 // judgementOf returns nil for a Job that has none, or is nil.
 func judgementOf(job *batchv1.Job) *judgement {
-	var o judgement
-	if job == nil || json.Unmarshal([]byte(job.Annotations[v1alpha1.AnnotationVerdict]), &o) != nil || o.Job != job.UID {
+	if job == nil {
 		return nil
 	}
-	return &o
+	if verdict := object.VerdictOn(job); verdict != nil && verdict.Job == job.UID {
+		return (*judgement)(verdict)
+	}
+	return nil
 }
 
 // causeIf returns the cause of a judgement, which may be nil, if it has this phase.
@@ -34,12 +36,23 @@ func (o *judgement) causeIf(phase v1alpha1.Phase) *cause.Cause {
 }
 
 func setJudgement(job *batchv1.Job, phase v1alpha1.Phase, c *cause.Cause) {
-	text, _ := json.Marshal(judgement{Outcome: phase, Reason: c.Reason, Message: c.Message, Job: job.UID})
-	object.Annotate(job, v1alpha1.AnnotationVerdict, string(text))
+	verdict := judgement{Outcome: phase, Reason: c.Reason, Message: c.Message, Job: job.UID}
+	if object.HasForcedDeadline(job) {
+		job.Spec.ActiveDeadlineSeconds = object.VerdictOn(job).ActiveDeadlineSeconds
+	}
 	if phase == v1alpha1.PhaseFailed {
 		// The one way to fail a Job from outside, whatever its backoffLimit.
-		job.Spec.ActiveDeadlineSeconds = new(int64(1))
+		verdict.ActiveDeadlineSeconds, job.Spec.ActiveDeadlineSeconds = job.Spec.ActiveDeadlineSeconds, new(int64(1))
 	}
+	text, _ := json.Marshal(verdict)
+	object.Annotate(job, v1alpha1.AnnotationVerdict, string(text))
+}
+
+// restoreDeadline gives a Job its own deadline back, so that its manifest can be exported and applied again.
+func restoreDeadline(job *batchv1.Job) effect.Patch {
+	return effect.Edit("restore deadline", job, func(job *batchv1.Job) {
+		job.Spec.ActiveDeadlineSeconds = object.VerdictOn(job).ActiveDeadlineSeconds
+	})
 }
 
 // judge records on a Job that it is skipped or failed.

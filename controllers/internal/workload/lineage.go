@@ -24,8 +24,8 @@ const mostOwners = 16
 // lineage reads pods' owners, each once.
 type lineage struct {
 	reader read.Reader
-	// cacheOnly leaves out other owners than Jobs and pods, unless an annotation has asked for one.
-	cacheOnly bool
+	// skips, if set, says which types of owner to leave out, unless an annotation has asked for one.
+	skips func(ledger.Type) bool
 
 	known map[ledger.Ref]*ancestor
 	// confirmed is a request that the API server has just shown.
@@ -37,10 +37,11 @@ type lineage struct {
 // ancestor is an owner that exists, or may.
 type ancestor struct {
 	ledger.Ref
-	// meta is nil if it is unreadable. It is the job or the pod, if it is one of those.
-	meta metav1.Object
-	job  *batchv1.Job
-	pod  *corev1.Pod
+	// meta is nil if it is unreadable. It is whichever of job, pod and other is set.
+	meta  metav1.Object
+	job   *batchv1.Job
+	pod   *corev1.Pod
+	other *object.Owner
 	// unreadable is why it can't be read, or "".
 	unreadable string
 }
@@ -48,15 +49,14 @@ type ancestor struct {
 // ancestors come nearest first.
 type ancestors []*ancestor
 
-// climb follows owner references upwards, as far as the kind of owner that the nearest
-// annotation asks for. kind is "" if none does.
-func (l *lineage) climb(ctx context.Context, pod *corev1.Pod) (found ancestors, kind string, _ error) {
-	kind = object.HoldFor(pod)
-	next := object.OwnersOf(pod)
-	for i := 0; i < min(len(next), mostOwners) && found.nearest(kind) == nil; i++ {
+// climb follows an object's owner references upwards, as far as the kind of owner that the nearest
+// annotation asks for, or with toTop all the way. kind is "" if none does.
+func (l *lineage) climb(ctx context.Context, from metav1.Object, toTop bool) (found ancestors, kind string, _ error) {
+	kind = object.HoldFor(from)
+	next := object.OwnersOf(from)
+	for i := 0; i < min(len(next), mostOwners) && (toTop || found.nearest(kind) == nil); i++ {
 		ref := next[i]
-		cached := ref.Owner == object.TypeJob || ref.Owner == object.TypePod
-		if slices.Contains(next[:i], ref) || ref.UID == string(pod.UID) || l.cacheOnly && kind == "" && !cached {
+		if slices.Contains(next[:i], ref) || ref.UID == string(from.GetUID()) || kind == "" && l.skips != nil && l.skips(ref.Owner) {
 			continue
 		}
 		owner, err := l.read(ctx, ref)
@@ -88,9 +88,8 @@ func (l *lineage) read(ctx context.Context, ref ledger.Ref) (_ *ancestor, err er
 			a.meta = a.pod
 		}
 	default:
-		var owner *object.Owner
-		if owner, err = l.reader.Owner(ctx, ref); owner != nil {
-			a.meta = owner
+		if a.other, err = l.reader.Owner(ctx, ref); a.other != nil {
+			a.meta = a.other
 		}
 	}
 	if a.unreadable = whyUnreadable(ref.Owner, err); a.unreadable == "" && err != nil {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
+	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -19,7 +21,7 @@ import (
 
 // A new pod is part of its Job's claim, or is its own. If its label names a request,
 // or it is to hold for an owner, that is written on it before anything else happens.
-// From then on it is part of that claim for good, whatever becomes of names and owners.
+// From then on it is part of that claim, whatever becomes of names and owners. Only at the gate can it move on, to an ancestor's run.
 
 // placing is what a claim's waiting pods say of other claims.
 type placing struct {
@@ -30,18 +32,26 @@ type placing struct {
 	doubt *cause.Cause
 	// hint is for a pod that waits behind its own owner.
 	hint string
+	// poll is when to read its owners again, or zero.
+	poll time.Duration
 }
 
-// place looks at the pods of a Job, or at one of none. A claim that is listed in a
-// ledger has been through this before, so only the cache is asked about its owners.
-func place(ctx context.Context, r read.Reader, pods proof.Pods, job *batchv1.Job, listed bool) (p placing, _ error) {
-	line := &lineage{reader: r, cacheOnly: listed}
+// place looks at the pods of a Job, or at one of none. rows are their claim's.
+func place(ctx context.Context, r read.Reader, pods proof.Pods, job *batchv1.Job, rows []*ledger.Row) (p placing, _ error) {
+	line := &lineage{reader: r}
+	if slices.ContainsFunc(rows, (*ledger.Row).Granted) {
+		line.skips = func(its ledger.Type) bool { return its != object.TypeJob && its != object.TypePod }
+	} else if len(rows) > 0 {
+		// A waiter's owners are read again, since a workflow engine may annotate one after it has made the first pod.
+		line.skips = func(its ledger.Type) bool { return builtIn(its) && its != object.TypeJob && its.Kind != "StatefulSet" }
+	}
 	for _, pod := range pods.Where(func(p proof.Pod) bool { return p.Gated() && object.LockOf(p.Pod) != "" }) {
 		found, err := line.claimFor(ctx, pod.Pod, job)
 		if err != nil {
 			return p, err
 		}
 		p.obstacle, p.doubt, p.hint = cmp.Or(p.obstacle, found.obstacle), cmp.Or(p.doubt, found.doubt), cmp.Or(p.hint, found.hint)
+		p.poll = cmp.Or(p.poll, found.poll)
 		if found.claim == object.ClaimOf(pod.Pod) {
 			continue
 		}
@@ -53,6 +63,8 @@ func place(ctx context.Context, r read.Reader, pods proof.Pods, job *batchv1.Job
 	}
 	return p, nil
 }
+
+func builtIn(its ledger.Type) bool { return its.Group == "apps" || its.Group == "batch" }
 
 // join goes through the pod's status, which works even where admission refuses its opening.
 func join(pod *corev1.Pod, claim ledger.Ref) effect.Status {
@@ -77,13 +89,21 @@ func (l *lineage) claimFor(ctx context.Context, pod *corev1.Pod, job *batchv1.Jo
 	if request, err := l.request(ctx, pod); request != nil || err != nil {
 		return placed{claim: object.RefTo(ledger.KindRequest, cmp.Or(request, &v1alpha1.DBLock{}))}, err
 	}
-	owners, kind, err := l.climb(ctx, pod)
+	owners, kind, err := l.climb(ctx, pod, false)
 	if err != nil {
 		return found, err
 	}
+	engine := owners.first(func(a *ancestor) bool { return a.other != nil && object.SystemOf(a.Owner).Judges })
 	switch owner, blind := owners.nearest(kind), owners.unreadable(); {
+	case kind == "" && engine != nil && object.ComesBack(pod):
+		// A helper such as Tekton's affinity assistant lasts as long as that owner, and may come before its annotation.
+		return l.claimOf(ctx, engine)
 	case kind == "":
-		if blind != nil && blind.Owner.Group != "apps" && blind.Owner.Group != "batch" {
+		if owners.first(func(a *ancestor) bool { return a.other != nil && !builtIn(a.Owner) }) != nil {
+			// Such an annotation mostly comes at once, or never.
+			found.poll = min(max(l.reader.Now().Sub(pod.CreationTimestamp.Time)/2, time.Second), time.Minute)
+		}
+		if blind != nil && !builtIn(blind.Owner) {
 			found.doubt = cause.New(v1alpha1.ReasonOwnerUnreadable, "the pod takes a turn of its own, even if %s has the annotation %s, because %s",
 				object.NameOf(blind.Ref), v1alpha1.AnnotationHoldFor, blind.unreadable)
 		}
@@ -94,7 +114,8 @@ func (l *lineage) claimFor(ctx context.Context, pod *corev1.Pod, job *batchv1.Jo
 	case owner != nil && owner.unreadable == "":
 		return l.claimOf(ctx, owner)
 	case blind != nil:
-		found.obstacle = cause.OwnerUnreadable(object.NameOf(blind.Ref), blind.unreadable)
+		// Nothing tells of a new right.
+		found.obstacle, found.poll = cause.OwnerUnreadable(object.NameOf(blind.Ref), blind.unreadable), pollEvery
 	case !names(kind, object.TypePod):
 		// With Pod it is the driver, which often has its workers' annotations.
 		found.obstacle = cause.New(v1alpha1.ReasonOwnerNotFound, "the annotation %s is %.80q, and the pod has no owner of that kind in its namespace (%s): correct or remove it",

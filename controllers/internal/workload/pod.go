@@ -1,42 +1,77 @@
 package workload
 
 import (
-	"cmp"
 	"context"
+	"fmt"
+
+	batchv1 "k8s.io/api/batch/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/effect"
+	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/read"
 	"dblock.dev/dblock/controllers/internal/terms"
 	"dblock.dev/dblock/internal/ledger"
 )
 
 // barePod is a gated pod that belongs to no Job. It is over once it has stopped.
-type barePod struct{ gated }
+type barePod struct {
+	gated
+	// formerJob names the Job that made it, if it waits and has lost that owner. A restore can drop owner references.
+	formerJob string
+	// redundant: a later Job of that name makes pods of its own.
+	redundant bool
+}
 
-func observePod(ctx context.Context, r read.Reader, ref ledger.Ref, listed bool) (Workload, error) {
+func observePod(ctx context.Context, r read.Reader, ref ledger.Ref, rows []*ledger.Row) (Workload, error) {
 	g, err := observeGated(ctx, r, ref)
 	if err == nil {
-		g, err = g.observeOwn(ctx, r, nil, listed)
+		g, err = g.observeOwn(ctx, r, nil, rows)
 	}
 	if len(g.pods.Own().Unstopped()) == 0 {
 		g.closed, g.over = true, ownerEnded(ref)
 	}
-	return barePod{g}, err
+	p, own := barePod{gated: g}, g.waiting().Own()
+	if err != nil || len(own) == 0 || metav1.GetControllerOfNoCopy(own[0]) != nil {
+		return p, err
+	}
+	if p.formerJob = own[0].Labels[batchv1.JobNameLabel]; p.formerJob == "" {
+		return p, nil
+	}
+	job, err := read.Get[batchv1.Job](ctx, r, read.Cache, ref.Namespace, p.formerJob, "")
+	p.redundant = job != nil && string(job.UID) != object.JobUIDOf(own[0].Pod) && !jobIs(job, batchv1.JobFailed, batchv1.JobFailureTarget)
+	return p, err
 }
 
-func (p barePod) Ask() Ask { return p.ask(terms.FollowsPolicy) }
+func (p barePod) Ask() Ask {
+	ask := p.ask(terms.FollowsPolicy)
+	if ask.Applicant != nil && p.formerJob != "" {
+		// It may be one of several, so its success would not be the Job's.
+		ask.Applicant.Unjudged = fmt.Sprintf("the pod has lost its owner job/%s, which alone can say that the work is done: create that Job again, or delete the pod", p.formerJob)
+	}
+	return ask
+}
 
-func (p barePod) Confirm(ctx context.Context, r read.Reader, rows Rows) (Workload, error) {
-	g, err := p.confirm(ctx, r, rows)
-	return barePod{g}, err
+func (p barePod) Confirm(ctx context.Context, r read.Reader, rows Rows) (_ Workload, err error) {
+	p.gated, err = p.confirm(ctx, r, rows)
+	return p, err
 }
 
 func (p barePod) Facts(row *ledger.Row, asked ledger.Claim) Facts {
 	f := p.facts(row, asked)
 	result := podResult(p.ran(row).Own(), asked.Once != nil)
-	f.Succeeded, f.Pending, f.Note = result.succeeded, result.pending != "", cmp.Or(result.pending, f.Note)
-	f.Outcome = podOutcome(p.ran(row).Own())
+	f.Outcome = podOutcome(p.ran(row).Own(), result)
+	if result.pending != "" {
+		f.State, f.Note = Counting, result.pending
+	}
+	if p.redundant {
+		f.Ending = dismissed(false, cause.New(v1alpha1.ReasonOwnerEnded,
+			"the pod will not run: it has lost its owner, as in a restore, and the present job/%s makes pods of its own", p.formerJob))
+	} else if p.formerJob != "" {
+		f.Poll = pollEvery
+	}
 	return f
 }
 

@@ -33,7 +33,7 @@ type request struct {
 	restore                 *Hold
 	// missing: its row says that it was acquired, and it is gone unseen, or is a copy from before that.
 	missing bool
-	// doomed: its namespace is being deleted. It is known only for a deleted request, under once or in an outage.
+	// doomed: its namespace is being deleted. It is known only for a deleted request, in an outage.
 	doomed bool
 }
 
@@ -79,39 +79,27 @@ func (q request) sawEnd(row *ledger.Row) bool {
 
 func (q request) once() bool { return q.stamp != nil && q.stamp.Claim.Once != nil }
 
-// succeeded reports whether a request that is over, or is about to be, did its work.
-func (q request) succeeded() bool {
-	switch {
-	case q.dblock.Status.Phase.Final():
-		return q.condition().Reason == v1alpha1.ReasonSucceeded
-	case !q.holder.external():
-		return q.acquired() && q.holder.result(true).succeeded
-	default:
-		// With its namespace, it is deleted whatever its holder is doing.
-		_, failed := q.dblock.Annotations[v1alpha1.AnnotationFailed]
-		// A holder that was told to stop may have finished all the same, but must say so.
-		stated := q.dblock.Annotations[v1alpha1.AnnotationOutcome] == string(ledger.OutcomeSucceeded)
-		return q.acquired() && !failed && !q.doomed && (stated || q.toldToStop() == nil)
-	}
-}
-
-// outcome is how a request that is over has ended, for the history.
+// outcome is how a request that is over has ended. Only its workload, or an External holder, can say that it succeeded.
 func (q request) outcome(row *ledger.Row) ledger.Outcome {
-	_, failed := q.dblock.Annotations[v1alpha1.AnnotationFailed]
-	switch said := ledger.Outcome(q.dblock.Annotations[v1alpha1.AnnotationOutcome]); {
+	says := func(outcome ledger.Outcome) bool { return q.dblock.Says(string(outcome)) }
+	switch recorded := ledger.Outcome(q.dblock.Status.Outcome); {
 	case q.dblock.Status.Phase == v1alpha1.PhaseFailed:
 		return (&cause.Cause{Reason: q.condition().Reason}).Outcome()
-	case !row.Granted() && said == ledger.OutcomeTimedOut:
-		return said
+	case !row.Granted() && says(ledger.OutcomeTimedOut):
+		return ledger.OutcomeTimedOut
 	case !row.Granted():
 		return ""
-	case !q.holder.external():
-		// Its Job or Pod may be gone by now.
-		return cmp.Or(ledger.Outcome(q.dblock.Status.Outcome), ledger.OutcomeReleased)
-	case q.succeeded() && (q.once() || said == ledger.OutcomeSucceeded):
+	// Its Job or Pod may be gone by now. Under once, the reason is what says that it succeeded.
+	case q.condition().Reason == v1alpha1.ReasonSucceeded:
 		return ledger.OutcomeSucceeded
-	case q.acquired() && failed:
+	case !q.holder.external() && row.Claim.Once != nil && recorded == ledger.OutcomeSucceeded:
+		return ledger.OutcomeReleased
+	case !q.holder.external():
+		return cmp.Or(recorded, ledger.OutcomeReleased)
+	case q.acquired() && (q.dblock.MarkedFailed() || says(ledger.OutcomeFailed)):
 		return ledger.OutcomeFailed
+	case q.acquired() && says(ledger.OutcomeSucceeded):
+		return ledger.OutcomeSucceeded
 	default:
 		return ""
 	}
@@ -158,7 +146,7 @@ func (q request) Ask() Ask {
 	if q.over() {
 		return ask
 	}
-	ask.Lease, ask.Renewal = terms.Seconds(q.holder.LeaseSeconds), q.dblock.Annotations[v1alpha1.AnnotationRenewed]
+	ask.Lease, ask.Renewal = q.dblock.Lease(), q.dblock.Annotations[v1alpha1.AnnotationRenewed]
 	if run := q.dblock.RunLease(); run > 0 && q.holder.external() && (object.Deleting(q.dblock) || q.toldToStop().Is(v1alpha1.ReasonMaxHoldExceeded)) {
 		// Only a run keeps the hold now. It may have died, so it is waited for no longer than its lease.
 		ask.Lease = run
@@ -169,6 +157,9 @@ func (q request) Ask() Ask {
 	who := terms.Applicant{
 		Ref: q.ref, Holder: q.holder.String(), Job: q.holder.Name,
 		Annotations: q.annotations(), Created: q.dblock.CreationTimestamp.Time, Policy: q.dblock.Spec.Policy,
+	}
+	if q.dblock.Status.PreviousToken > 0 {
+		who.Patience = terms.WaitsIfBusy
 	}
 	if lockRef := q.dblock.Spec.LockRef; lockRef != nil && q.dblock.Spec.Unreadable == nil {
 		who.Lock, who.Obstacle = lockRef.Name, terms.Draining(q.dblock)
@@ -186,7 +177,7 @@ func (q request) Confirm(ctx context.Context, r read.Reader, rows Rows) (_ Workl
 	if q.guests, err = q.confirmGuests(ctx, r, rows); err != nil {
 		return q, err
 	}
-	if q.dblock != nil && (q.once() || !rows.Known) && q.awaitsRecord() {
+	if q.dblock != nil && !rows.Known && q.awaitsRecord() {
 		if q.doomed, err = terminating(ctx, r, q.ref.Namespace); err != nil {
 			return q, err
 		}
@@ -258,17 +249,19 @@ func (q request) withRows(ctx context.Context, r read.Reader, rows Rows) (_ requ
 
 func (q request) Facts(row *ledger.Row, asked ledger.Claim) Facts {
 	f := q.ownFacts(row).withGuests(q.guests.facts(row, asked))
-	f.LetIn, f.Workload, f.Selector = q.open(), q.holder.uid, q.holder.selector
-	if q.open() || q.toldToStop() != nil {
-		_, run := q.dblock.Labels[v1alpha1.LabelRun]
-		run = run || q.dblock.RunLease() > 0
-		f.External, f.Unstoppable, f.Told = q.holder.external(), q.holder.external() && !run, q.toldToStop()
+	f.OpenedBy, f.Workload, f.Selector = Condition, q.holder.uid, q.holder.selector
+	f.Begun = q.acquired() || q.dblock != nil && q.dblock.Status.PreviousToken > 0
+	if q.holder.external() && (q.open() || q.toldToStop() != nil) {
+		f.StoppedBy, f.Told = Nobody, q.toldToStop()
+		if _, run := q.dblock.Labels[v1alpha1.LabelRun]; run || q.dblock.RunLease() > 0 {
+			f.StoppedBy = Holder
+		}
 	}
 	return f
 }
 
 func (q request) ownFacts(row *ledger.Row) Facts {
-	f := Facts{Pods: q.holder.pods, Running: q.lastPods(), Unwatched: true, OneTurn: true}
+	f := Facts{State: Over, Pods: Pods{All: q.holder.pods, Running: q.lastPods()}}
 	if len(q.stillRunning) > 0 && q.dblock != nil && q.holder.gone() {
 		f.Note = fmt.Sprintf("%s has gone, and the lock is free once its pod %s has stopped", q.holder, q.stillRunning[0].Name)
 	} else if len(q.namesakes) > 0 {
@@ -287,16 +280,17 @@ func (q request) ownFacts(row *ledger.Row) Facts {
 		last := q.condition()
 		f.Ending = &Ending{Phase: q.dblock.Status.Phase, Cause: &cause.Cause{Reason: last.Reason, Message: last.Message}}
 	case q.over():
-		f.Succeeded, f.Outcome = q.succeeded(), q.outcome(row)
-		f.Owes = !q.doomed && q.awaitsRecord()
+		if f.Outcome = q.outcome(row); row == nil && !q.doomed && q.awaitsRecord() {
+			f.Poll = pollEvery
+		}
 	case q.open():
 		return q.factsWhileOpen(row)
 	case q.holder.over:
 		f.Ending = q.released(v1alpha1.ReasonReleased, "ended before its turn")
 	case q.holder.suspended:
-		f.Gate, f.Paused = q.dblock, suspended(q.holder.String())
+		f.State, f.Gate, f.Unready = Suspended, q.dblock, suspended(q.holder.String())
 	default:
-		f.Gate, f.Wants, f.Since = q.dblock, true, q.condition().LastTransitionTime.Time
+		f.State, f.Gate, f.Since = Waiting, q.dblock, q.condition().LastTransitionTime.Time
 		// A grant is of no use if the id was edited before the request could be told of it.
 		f.Enters = !row.Granted() || !q.sawEnd(row) && (row.Claim.ID == "" || row.Claim.ID == terms.ID(q.annotations()))
 		if !q.holder.external() && q.holder.uid == "" {
@@ -309,10 +303,14 @@ func (q request) ownFacts(row *ledger.Row) Facts {
 func (q request) factsWhileOpen(row *ledger.Row) Facts {
 	deleting := object.Deleting(q.dblock)
 	f := Facts{
-		Pods: q.holder.pods, Running: q.holder.pods.Unstopped(), OneTurn: true,
-		Open: true, Stamp: q.stamp, Lost: Lost(q.dblock, row) != nil, Restore: q.restore,
+		State: Open, Stamp: q.stamp,
+		Pods:          Pods{All: q.holder.pods, Running: q.holder.pods.Unstopped()},
+		Discrepancies: Discrepancies{Lost: Lost(q.dblock, row) != nil, Restore: q.restore},
 		// kubectl replace drops the finalizer, which Bind puts back.
 		Enters: !object.HasFinalizer(q.dblock) && !deleting,
+	}
+	if deleting || q.holder.over || q.holder.suspended {
+		f.State = Closing
 	}
 	switch result := q.holder.result(q.once()); {
 	case q.toldToStop() != nil:
@@ -332,7 +330,7 @@ func (q request) factsWhileOpen(row *ledger.Row) Facts {
 	case q.holder.over || deleting:
 		f.Ending = q.released(v1alpha1.ReasonReleased, "has stopped")
 	case q.holder.suspended:
-		f.Paused = suspended(q.holder.String())
+		f.Ending = &Ending{Phase: v1alpha1.PhaseWaiting, Cause: suspended(q.holder.String())}
 	default:
 		f.Note = q.holder.String() + " has no pod now, and keeps its turn for its next one; delete it or the request to free the lock"
 	}

@@ -91,13 +91,16 @@ func jobsOf(ctx context.Context, r read.Reader, pods proof.Pods) (jobs []*batchv
 
 // withGuests adds the facts about a request's guests to its own.
 func (f Facts) withGuests(g Facts) Facts {
-	f.Pods = slices.Concat(g.Pods, f.Pods.Where(func(p proof.Pod) bool { return !g.Pods.Has(p) }))
-	f.Running = slices.Concat(g.Running, f.Running.Where(func(p proof.Pod) bool { return !g.Pods.Has(p) }))
+	f.All = slices.Concat(g.All, f.All.Where(func(p proof.Pod) bool { return !g.All.Has(p) }))
+	f.Running = slices.Concat(g.Running, f.Running.Where(func(p proof.Pod) bool { return !g.All.Has(p) }))
 	f.Admitted, f.Stamp, f.Note = g.Running, cmp.Or(f.Stamp, g.Stamp), cmp.Or(f.Note, g.Note)
-	f.Missing, f.Owes = cmp.Or(f.Missing, g.Missing), f.Owes || g.Owes
+	f.Missing, f.Poll = cmp.Or(f.Missing, g.Missing), cmp.Or(f.Poll, g.Poll)
 	f.Lost, f.Restore = f.Lost || g.Lost, cmp.Or(g.Restore, f.Restore)
-	if f.Open {
-		f.Wants, f.Enters, f.Joining = g.Wants, f.Enters || g.Enters, g.Joining
+	if f.Open() {
+		f.Enters, f.Joining = f.Enters || g.Enters, g.Joining
+	} else if len(f.Running) > 0 {
+		// Its last pods were read live, and the cache may never show that they have stopped.
+		f.Poll = pollEvery
 	}
 	return f
 }
@@ -110,7 +113,7 @@ func (q request) holderPods() proof.Pods {
 // stopGuests first sees to it that nothing reads as a success: a pod may well exit 0 when it is stopped.
 func (q request) stopGuests(v View) (effects effect.List) {
 	g := q.guests
-	if q.acquired() && q.holder.external() && len(g.running(v.Row)) > 0 && q.dblock.Annotations[v1alpha1.AnnotationFailed] != "true" {
+	if q.acquired() && q.holder.external() && len(g.running(v.Row)) > 0 && !q.dblock.MarkedFailed() {
 		// It stays acquired, and its holder may go on to release it as done.
 		effects = effect.List{effect.Edit("spoil", q.dblock, func(dblock *v1alpha1.DBLock) { object.Annotate(dblock, v1alpha1.AnnotationFailed, "true") })}
 	}

@@ -54,11 +54,11 @@ func (h holder) result(once bool) result {
 }
 
 // outcome is how a Job or Pod says that it has ended, or "".
-func (h holder) outcome() ledger.Outcome {
+func (h holder) outcome(once bool) ledger.Outcome {
 	if h.Kind == v1alpha1.HolderPod {
-		return podOutcome(h.pods)
+		return podOutcome(h.pods, h.result(once))
 	}
-	return jobOutcome(h.job, h.result(false))
+	return jobOutcome(h.job, h.result(once))
 }
 
 func (h holder) external() bool { return h.Kind == v1alpha1.HolderExternal }
@@ -214,5 +214,5 @@ func (h holder) gone() bool {
 }
 
 func suspended(holder string) *cause.Cause {
-	return cause.New(v1alpha1.ReasonWaitingForWorkload, "%s is suspended: the request queues once it is resumed", holder)
+	return cause.New(v1alpha1.ReasonWaitingForWorkload, "%s is suspended, and gets no turn until it is resumed", holder)
 }

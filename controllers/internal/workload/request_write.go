@@ -96,9 +96,6 @@ func (q request) show(v View) (effects effect.List) {
 	done := q.over()
 	if !done {
 		wait := cmp.Or(v.Wait, v.Obstacle)
-		if q.holder.suspended {
-			wait = suspended(q.holder.String())
-		}
 		effects, done = append(effects, q.tell(v, v1alpha1.PhaseWaiting, wait)...), wait.Is(v1alpha1.ReasonDraining)
 	}
 	if q.holdsPastItsTurn() && len(q.lastPods()) == 0 && !v.Row.Granted() {
@@ -166,7 +163,7 @@ func (q request) mustStay(v View) bool {
 		return !object.Deleting(q.dblock) || v.Outage.Inconclusive() || len(q.holder.pods.Unstopped()) > 0 || len(q.guests.running(nil)) > 0 ||
 			q.awaitsRecord() && v.canRecord(q.doomed)
 	}
-	return v.Row != nil && !v.Row.Aside
+	return v.Row.Active() || v.Row.TurnedAway()
 }
 
 // awaitsRecord reports a deleted request that may have had a turn. If it went before that turn's
@@ -213,7 +210,7 @@ func (q request) status(v View, phase v1alpha1.Phase, c cause.Cause) v1alpha1.DB
 		status.Mutexes = append(status.Mutexes, v1alpha1.MutexStatus{Name: cause.Line(mutex.Name), Key: mutex.Key.String()})
 	}
 	if phase == v1alpha1.PhaseReleased && q.acquired() {
-		status.Outcome = string(q.holder.outcome())
+		status.Outcome = string(q.holder.outcome(q.once()))
 	}
 	if phase != v1alpha1.PhaseAcquired && q.acquired() {
 		status.PreviousToken = q.dblock.Status.Token

@@ -30,16 +30,18 @@ type result struct {
 
 func podResult(pods proof.Pods, once bool) result {
 	if !once {
-		return result{succeeded: pods.Any(proof.Pod.Succeeded)}
+		return result{succeeded: pods.Any(func(p proof.Pod) bool { return p.Succeeded() && !p.CutShort() })}
 	}
 	return result{succeeded: pods.Any(proof.Pod.Finished), pending: awaitedPhase(pods)}
 }
 
-// podOutcome is for the history. A pod that exits 0 because it was deleted has not done its work.
-func podOutcome(pods proof.Pods) ledger.Outcome {
+// podOutcome says how a pod has ended, or returns "".
+func podOutcome(pods proof.Pods, r result) ledger.Outcome {
 	switch {
-	case pods.Any(func(p proof.Pod) bool { return p.Succeeded() && !p.CutShort() }):
+	case r.succeeded:
 		return ledger.OutcomeSucceeded
+	case r.pending != "":
+		return ""
 	case pods.Any(func(p proof.Pod) bool { return p.Stopped() && p.Spec.NodeName != "" }):
 		return ledger.OutcomeFailed
 	default:
@@ -50,12 +52,12 @@ func podOutcome(pods proof.Pods) ledger.Outcome {
 // jobOutcome is the same for a Job, which is nil if it is gone.
 func jobOutcome(job *batchv1.Job, r result) ledger.Outcome {
 	switch judged := judgementOf(job).causeIf(v1alpha1.PhaseFailed); {
-	case judged != nil:
+	case judged != nil && (!r.succeeded || !jobIs(job, batchv1.JobComplete, batchv1.JobSuccessCriteriaMet)):
 		return judged.Outcome()
-	case r.succeeded:
-		return ledger.OutcomeSucceeded
 	case job != nil && jobIs(job, batchv1.JobFailed, batchv1.JobFailureTarget):
 		return ledger.OutcomeFailed
+	case r.succeeded:
+		return ledger.OutcomeSucceeded
 	default:
 		return ""
 	}
@@ -92,7 +94,7 @@ func jobResult(job *batchv1.Job, pods, last proof.Pods, once bool) result {
 	case complete:
 		// One that it first saw terminated does count, even if its deletion cut it short.
 		spoilt := last.Any(func(p proof.Pod) bool { return p.Succeeded() && p.CutShort() })
-		return result{succeeded: !spoilt || object.Deleting(job) || completes(job, pods, proof.Pod.Finished)}
+		return result{succeeded: !spoilt || object.Deleting(job) || completes(job, pods, proof.Pod.Finished) || meetsSuccessPolicy(job, pods)}
 	case jobIs(job, batchv1.JobFailed, batchv1.JobFailureTarget) || judgementOf(job).causeIf(v1alpha1.PhaseFailed) != nil:
 		return result{}
 	case over:
@@ -126,7 +128,10 @@ func counting(job *batchv1.Job) bool {
 func completes(job *batchv1.Job, pods proof.Pods, good func(proof.Pod) bool) bool {
 	parts := map[string]bool{}
 	for _, pod := range pods.Where(good) {
-		parts[cmp.Or(pod.Annotations[batchv1.JobCompletionIndexAnnotation], string(pod.UID))] = true
+		// A Job that is scaled down drops its last indexes.
+		if index, indexed := indexOf(pod); !indexed || index < int(ptr.Deref(job.Spec.Completions, 1)) {
+			parts[cmp.Or(pod.Annotations[batchv1.JobCompletionIndexAnnotation], string(pod.UID))] = true
+		}
 	}
 	return len(parts) >= max(1, int(ptr.Deref(job.Spec.Completions, 1)))
 }

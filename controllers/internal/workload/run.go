@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/cause"
@@ -28,19 +29,21 @@ type run struct {
 	// owner is empty if it is gone, or if unreadable is set.
 	owner      object.Owner
 	unreadable *cause.Cause
+	// suspension is why it gets no turn for now, or nil.
+	suspension *cause.Cause
 }
 
 // forEver is a run's patience: a step may wait days for an approval.
 const forEver = 100 * 365 * 24 * time.Hour
 
-func observeRun(ctx context.Context, r read.Reader, ref ledger.Ref, listed bool) (Workload, error) {
+func observeRun(ctx context.Context, r read.Reader, ref ledger.Ref, rowsOf func(ledger.Ref) []*ledger.Row) (Workload, error) {
 	g, err := observeGated(ctx, r, ref)
 	if err != nil {
 		return nil, err
 	}
 	u := run{gated: g, system: object.SystemOf(ref.Owner)}
 	var owner *object.Owner
-	if listed || g.pods.Any(func(p proof.Pod) bool { return !p.Stopped() || object.HasFinalizer(p) }) {
+	if len(rowsOf(ref)) > 0 || g.pods.Any(func(p proof.Pod) bool { return !p.Stopped() || object.HasFinalizer(p) }) {
 		owner, err = followOwner(ctx, r, ref)
 	}
 	switch why := whyUnreadable(ref.Owner, err); {
@@ -53,7 +56,9 @@ func observeRun(ctx context.Context, r read.Reader, ref ledger.Ref, listed bool)
 	if owner == nil || owner.Over {
 		u.over = ownerEnded(ref)
 	}
-	u.closed = u.over != nil || u.owner.Suspended
+	if u.closed = u.over != nil; err == nil {
+		u.placing.moves, err = u.joinAncestor(ctx, r, rowsOf)
+	}
 	return u, err
 }
 
@@ -71,11 +76,11 @@ func followOwner(ctx context.Context, r read.Reader, ref ledger.Ref) (*object.Ow
 // Ask takes the annotations of the owner, and over those that of the oldest waiting pod to have each.
 func (u run) Ask() Ask {
 	patience := terms.FollowsPolicy
-	if len(u.ran(nil)) > 0 {
+	if u.begun(nil) {
 		patience = terms.WaitsIfBusy
 	}
 	ask := u.ask(patience)
-	ask.Lasts = u.over == nil
+	ask.GoesOn = u.over == nil
 	who := ask.Applicant
 	if who == nil {
 		return ask
@@ -83,8 +88,13 @@ func (u run) Ask() Ask {
 	if u.system.Judges {
 		// Its policy is for all of it, though its oldest pod may be a helper that is made again for ever.
 		who.Patience = patience
+	} else {
+		who.Unjudged = fmt.Sprintf("dblock can't tell whether a %s has succeeded: use a lock without once, or remove the annotation %s", u.ref.Owner.Kind, v1alpha1.AnnotationHoldFor)
 	}
-	who.Annotations, who.Unjudged, who.Obstacle = map[string]string{}, !u.system.Judges, cmp.Or(u.unreadable, who.Obstacle)
+	if driver := u.driver(); len(driver) > 0 && driver[0].Gated() {
+		who.Attempt = string(driver[0].UID)
+	}
+	who.Annotations, who.Obstacle = map[string]string{}, cmp.Or(u.unreadable, who.Obstacle)
 	who.Created = u.owner.CreationTimestamp.Time
 	maps.Copy(who.Annotations, u.owner.Annotations)
 	for _, pod := range slices.Backward(u.waiting()) {
@@ -101,20 +111,38 @@ func (u run) Confirm(ctx context.Context, r read.Reader, rows Rows) (_ Workload,
 	}
 	if dismissal := u.dismissal(rows.Row); dismissal != nil {
 		u = u.dismiss(*dismissal)
+	} else if u.owner.Suspended && u.over == nil && (u.system.StopsPods || !u.begun(rows.Row)) {
+		u.closed, u.suspension = true, suspended(object.NameOf(u.ref))
 	}
 	return u, nil
 }
 
-// dismissal is kept in the row, since pods come and go, and on pods, since the ledger may be out of reach.
-func (u run) dismissal(row *ledger.Row) *Ending {
-	if row != nil && row.Claim.Dismissal != nil {
-		return EndingOf(*row.Claim.Dismissal)
+// driver returns the pod that began the latest attempt, if the owner makes attempts and that pod is there.
+func (u run) driver() proof.Pods {
+	if !u.owner.Restarts {
+		return nil
 	}
-	for _, pod := range u.pods {
+	drivers := u.pods.Where(func(p proof.Pod) bool { return metav1.IsControlledBy(p, &u.owner) })
+	// Those that were created in one second are in order of name.
+	drivers = slices.Concat(drivers, drivers.Unstopped())
+	return drivers[max(0, len(drivers)-1):]
+}
+
+// dismissal is kept in the row, since pods come and go, and on pods, since the ledger may be out of reach. It does not bind a new attempt.
+func (u run) dismissal(row *ledger.Row) *Ending {
+	pods, driver := u.pods, u.driver()
+	if u.owner.Restarts {
+		pods = driver
+	}
+	newAttempt := row.TurnedAway() && driver.Any(func(p proof.Pod) bool { return p.Gated() && string(p.UID) != row.Claim.Attempt })
+	if ending := EndingOf(row); ending != nil && !newAttempt {
+		return ending
+	}
+	for _, pod := range pods {
 		c := object.PodCondition(pod.Pod, v1alpha1.PodConditionTurnedAway)
 		// These two are about that pod alone.
 		if c != nil && c.Reason != v1alpha1.ReasonOtherTerms && c.Reason != v1alpha1.ReasonOwnerEnded {
-			return EndingOf(ledger.Dismissal{Skipped: pod.Stamp == nil && pod.Status.Phase == corev1.PodSucceeded, Reason: c.Reason, Message: c.Message})
+			return dismissed(pod.Stamp == nil && pod.Status.Phase == corev1.PodSucceeded, cause.New(c.Reason, "%s", c.Message))
 		}
 	}
 	return nil
@@ -130,8 +158,7 @@ func (u run) dismiss(e Ending) run {
 
 func (u run) Facts(row *ledger.Row, asked ledger.Claim) Facts {
 	f := u.facts(row, asked)
-	f.Lasts, f.Dismissed, f.Unreadable = u.over == nil, u.dismissed, u.unreadable != nil
-	f.Succeeded = u.owner.Succeeded && u.dismissed == nil
+	f.Lasts, f.Dismissed = u.over == nil, u.dismissed
 	switch {
 	case u.dismissed != nil:
 		f.Outcome = u.dismissed.Cause.Outcome()
@@ -141,16 +168,16 @@ func (u run) Facts(row *ledger.Row, asked ledger.Claim) Facts {
 		f.Outcome = ledger.OutcomeFailed
 	}
 	name := object.NameOf(u.ref)
-	if u.owner.Suspended {
-		f.Paused = suspended(name)
+	if u.suspension != nil {
+		f.State = Suspended
 	}
 	// One that has yet to start anything gives its turn up if it can't use it.
-	if !u.closed && (!f.Wants || u.pods.Any(func(p proof.Pod) bool { return p.Stamp != nil })) {
+	if !u.closed && (f.State != Waiting || u.begun(row)) {
 		f.Patience = forEver
 	}
 	working := f.Running.Any(func(p proof.Pod) bool { return !object.ComesBack(p.Pod) || !u.system.Judges })
 	if u.unreadable != nil {
-		f.Note = u.unreadable.Message
+		f.Note, f.Poll = u.unreadable.Message, pollEvery
 	} else if !u.closed && !working && !f.Enters {
 		f.Note = fmt.Sprintf("between steps: %s keeps its turn until %s, or it is deleted", name, u.system.Awaited)
 	}
@@ -179,5 +206,5 @@ func (u run) Show(v View) (effects effect.List) {
 		v.Stop = u.dismissed.Cause
 		effects = u.stopJoined(v, v.Stop)
 	}
-	return append(effects, u.show(v, nil)...)
+	return append(effects, u.show(v, u.suspension)...)
 }

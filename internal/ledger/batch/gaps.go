@@ -30,11 +30,8 @@ func (w *Worker) retake(rows []*ledger.Row) error {
 	for _, row := range holds {
 		ref := row.Claim.Ref
 		locked, gap := w.session.Location(ref).Locked(), w.session.HadGap(ref)
-		if remark := (Request{Op: OpRemark, Seq: row.Seq, Note: row.Note, Gaps: row.Gaps}); gap || locked && row.Blocker != "" {
-			if gap {
-				remark.Gaps++
-			}
-			calls = append(calls, &Call{Request: remark, Ref: ref})
+		if gap || locked && row.Blocker != "" {
+			calls = append(calls, &Call{Request: Request{Op: OpReport, Seq: row.Seq, Report: &ledger.Report{Gap: gap, Unblocked: true}}, Ref: ref})
 		}
 		if !locked && (gap || row.Blocker == "") {
 			calls = append(calls, &Call{Request: Request{Op: OpBlame, Seq: row.Seq}, Ref: ref})
@@ -44,10 +41,10 @@ func (w *Worker) retake(rows []*ledger.Row) error {
 		w.send(batch)
 	}
 	for _, c := range calls {
-		if err = cmp.Or(err, c.err); c.Op == OpRemark && c.err == nil {
+		if err = cmp.Or(err, c.err); c.Op == OpReport && c.err == nil {
 			w.session.GapRecorded(c.Ref)
 		}
-		if row := w.rows.Lookup(c.Ref); c.err == nil && (c.Op == OpRemark || row.Mark != "") {
+		if row := w.rows.Lookup(c.Ref); c.err == nil && (c.Op == OpReport || row.Mark != "") {
 			w.rows.Wake(c.Ref)
 		}
 	}

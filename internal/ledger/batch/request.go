@@ -12,19 +12,17 @@ type Op string
 
 // The kinds.
 const (
-	OpAcquire  Op = "acquire"
-	OpRelease  Op = "release"
-	OpAside    Op = "aside"
-	OpAdmit    Op = "admit"
-	OpReassert Op = "reassert"
-	OpRemark   Op = "remark"
-	OpLetIn    Op = "letIn"
-	OpRaise    Op = "raise"
-	OpBlame    Op = "blame"
-	OpAnnounce Op = "announce"
+	OpAcquire    Op = "acquire"
+	OpRelease    Op = "release"
+	OpDeactivate Op = "deactivate"
+	OpAdmit      Op = "admit"
+	OpReassert   Op = "reassert"
+	OpReport     Op = "report"
+	OpBlame      Op = "blame"
+	OpAnnounce   Op = "announce"
 )
 
-func (o Op) leaves() bool { return o == OpRelease || o == OpAside }
+func (o Op) leaves() bool { return o == OpRelease || o == OpDeactivate }
 
 // Request is a call as dblock.batch reads it.
 type Request struct {
@@ -38,15 +36,14 @@ type Request struct {
 	// Lacking: the claim must not be granted, for want of a lock elsewhere.
 	Lacking bool `json:"lacking,omitempty"`
 	// Held: the claim that leaves has its mutexes.
-	Held      bool   `json:"held,omitempty"`
-	Succeeded bool   `json:"succeeded,omitempty"`
-	WithLock  bool   `json:"withLock,omitempty"`
-	Renew     bool   `json:"renew,omitempty"`
-	Idle      bool   `json:"idle,omitempty"`
-	Note      string `json:"note,omitempty"`
-	Blocker   string `json:"blocker,omitempty"`
-	Gaps      int    `json:"gaps,omitempty"`
+	Held    bool   `json:"held,omitempty"`
+	Renew   bool   `json:"renew,omitempty"`
+	Idle    bool   `json:"idle,omitempty"`
+	Blocker string `json:"blocker,omitempty"`
 
+	// Report is stored before the rest is done.
+	Report    *ledger.Report    `json:"report,omitempty"`
+	Reason    ledger.Inactive   `json:"reason,omitempty"`
 	Outcome   ledger.Outcome    `json:"outcome,omitempty"`
 	Dismissal *ledger.Dismissal `json:"dismissal,omitempty"`
 }

@@ -73,9 +73,7 @@ func (w *Worker) prepare(c *Call, newcomers map[string]int) bool {
 			c.Locks = session.Unlocked
 		}
 	default:
-		if c.Seq, c.Blocker, c.Gaps = row.Seq, row.Blocker, row.Gaps; c.Gap {
-			c.Note, c.Gaps = row.Note, row.Gaps+1
-		}
+		c.Seq = row.Seq
 	}
 	return c.err == nil && c.verdict == ""
 }

@@ -21,8 +21,6 @@ type Call struct {
 	Ref ledger.Ref
 	// Pressing: a handoff may be waiting on it.
 	Pressing bool
-	// Gap has a remark count one more, and leave the note as it is.
-	Gap bool
 
 	// job has the session to itself.
 	job func() error

@@ -155,15 +155,21 @@ func (l *Listener) deliver(notification *pgconn.Notification) {
 		ledger.Change
 		Heads    []int64
 		Released time.Time
+		AskedBy  int64 `json:"asked_by"`
 	}
 	// Any role may notify, so a payload is only ever a hint.
-	if json.Unmarshal([]byte(notification.Payload), &news) == nil {
-		for _, seq := range news.Heads {
-			if row := l.rows.BySeq(seq); !news.Released.IsZero() && row != nil && !row.Granted() {
-				l.rows.NoteHandoff(row.Claim.Ref, news.Released)
-			}
-		}
-		l.rows.CallEach(news.Heads)
-		l.changed(news.Change)
+	if json.Unmarshal([]byte(notification.Payload), &news) != nil {
+		return
 	}
+	if news.AskedBy != 0 {
+		l.rows.NoteQuestion(news.Heads, news.AskedBy)
+		return
+	}
+	for _, seq := range news.Heads {
+		if row := l.rows.BySeq(seq); !news.Released.IsZero() && row != nil && !row.Granted() {
+			l.rows.NoteHandoff(row.Claim.Ref, news.Released)
+		}
+	}
+	l.rows.CallEach(news.Heads)
+	l.changed(news.Change)
 }

@@ -23,7 +23,7 @@ func (c *cluster) asks(claim ledger.Claim) step {
 }
 
 func (c *cluster) releases(claim ledger.Claim) step {
-	return func(ctx context.Context) (ledger.Verdict, error) { return c.Release(ctx, claim.Ref, false, "") }
+	return func(ctx context.Context) (ledger.Verdict, error) { return c.Release(ctx, claim.Ref, "") }
 }
 
 // batch makes its calls together, and checks their verdicts, where "error" stands for any.

@@ -42,7 +42,7 @@ func BenchmarkHandoff(b *testing.B) {
 				b.StopTimer()
 				acquire(holder+waiters, ledger.Waiting)
 				b.StartTimer()
-				_, err := member.Release(b.Context(), nth(holder).Ref, true, "")
+				_, err := member.Release(b.Context(), nth(holder).Ref, ledger.OutcomeSucceeded)
 				check(err)
 				for <-woken != nth(holder+1).Ref {
 				}

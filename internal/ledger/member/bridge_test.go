@@ -16,6 +16,7 @@ import (
 	"dblock.dev/dblock/hack/testenv/bouncertest"
 	"dblock.dev/dblock/hack/testenv/pgtest"
 	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/ledger/member"
 	"dblock.dev/dblock/internal/ledger/schema"
 	"dblock.dev/dblock/pglock"
 )
@@ -161,7 +162,7 @@ func TestABridgeKeepsAKeyThatAClientWaitsForUntilItsHoldEnds(t *testing.T) {
 		x.awaitCarried(1)
 		x.awaitBridges(1)
 	}
-	if verdict, err := x.Admit(t.Context(), both.Ref, []ledger.Pod{{UID: "retry"}}, true); err != nil || verdict != ledger.Granted {
+	if verdict, err := x.Admit(t.Context(), both.Ref, member.Admission{Pods: []ledger.Pod{{UID: "retry"}}, Renew: true}); err != nil || verdict != ledger.Granted {
 		t.Errorf("a retry on the bridged hold got %s, %v", verdict, err)
 	}
 	x.wantGaps(both, 0)
@@ -291,7 +292,7 @@ func TestABridgeThatDiesIsAGap(t *testing.T) {
 		must(t, <-won)
 		// A caller that has yet to see the gap must be sent back for it.
 		if x.Lookup(holder.Ref).Gaps == 0 {
-			_, err := x.Release(t.Context(), holder.Ref, true, "")
+			_, err := x.Release(t.Context(), holder.Ref, ledger.OutcomeSucceeded)
 			if _, told := x.woken.Load(holder.Ref); !told || err != nil && !errors.Is(err, ledger.ErrStalled) {
 				t.Errorf("the release gave %v, and the holder was told of its gap: %t", err, told)
 			}

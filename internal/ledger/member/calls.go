@@ -27,17 +27,22 @@ func (m *Member) ask(ctx context.Context, claim ledger.Claim, r batch.Request) (
 	return m.worker.Submit(ctx, &batch.Call{Request: r, Ref: claim.Ref, Pressing: m.rows.Called(claim.Ref)})
 }
 
-// Admit replaces the pods of a hold. They may start only if it returns Granted,
-// which also proves that this member was still the only one at that moment. With
-// renew, the hold gets a new token, and the old one stops passing the fence.
-func (m *Member) Admit(ctx context.Context, ref ledger.Ref, pods []ledger.Pod, renew bool) (ledger.Verdict, error) {
-	return m.change(ctx, ref, batch.Request{Op: batch.OpAdmit, Pods: pods, Renew: renew})
+// Admission is a hold's new list of pods.
+type Admission struct {
+	Pods []ledger.Pod
+	// Renew gives the hold a new token, and the old one stops passing the fence.
+	Renew bool
+	// Idle says that nothing runs under the hold. If only a restore has brought that back,
+	// and a later holder is at work, it is marked and the verdict is [ledger.Revoked].
+	Idle bool
+	// Report may be nil.
+	Report *ledger.Report
 }
 
-// Resume is [Member.Admit] for a hold under which nothing runs. If only a restore has
-// brought that back, and a later holder is at work, it is marked and the verdict is [ledger.Revoked].
-func (m *Member) Resume(ctx context.Context, ref ledger.Ref, pods []ledger.Pod, renew bool) (ledger.Verdict, error) {
-	return m.change(ctx, ref, batch.Request{Op: batch.OpAdmit, Pods: pods, Renew: renew, Idle: true})
+// Admit replaces the pods of a hold. They may start only if it returns Granted,
+// which also proves that this member was still the only one at that moment.
+func (m *Member) Admit(ctx context.Context, ref ledger.Ref, a Admission) (ledger.Verdict, error) {
+	return m.change(ctx, ref, batch.Request{Op: batch.OpAdmit, Pods: a.Pods, Renew: a.Renew, Idle: a.Idle, Report: a.Report})
 }
 
 // Reassert records a hold that is running although the ledger lacks it, or
@@ -48,61 +53,39 @@ func (m *Member) Reassert(ctx context.Context, claim ledger.Claim, token int64, 
 	return err
 }
 
-// Raise gives a hold higher limits. The claim must differ from its row's in nothing else.
-func (m *Member) Raise(ctx context.Context, claim ledger.Claim) error {
-	_, err := m.change(ctx, claim.Ref, batch.Request{Op: batch.OpRaise, Claim: &claim})
-	return err
-}
-
 // change makes a call that a pod's start may be waiting on.
 func (m *Member) change(ctx context.Context, ref ledger.Ref, r batch.Request) (ledger.Verdict, error) {
 	return m.worker.Submit(ctx, &batch.Call{Request: r, Ref: ref, Pressing: true})
 }
 
-// Note sets the explanation that every cluster's status shows beside a holder.
-func (m *Member) Note(ctx context.Context, ref ledger.Ref, note string) error {
-	_, err := m.worker.Submit(ctx, &batch.Call{Request: batch.Request{Op: batch.OpRemark, Note: note}, Ref: ref})
+// Report stores what only this member knows about one of its holds.
+func (m *Member) Report(ctx context.Context, ref ledger.Ref, report ledger.Report) error {
+	_, err := m.worker.Submit(ctx, &batch.Call{
+		Request: batch.Request{Op: batch.OpReport, Report: &report}, Ref: ref, Pressing: report.Gap || report.LiveFor != nil,
+	})
 	return err
 }
 
-// RecordLetIn stores which of a hold's pods have been let in, and the claim's LetIn, Workload and
-// Selector. It is for work that has started, so nothing waits on it.
-func (m *Member) RecordLetIn(ctx context.Context, claim ledger.Claim, pods []ledger.Pod) error {
-	_, err := m.worker.Submit(ctx, &batch.Call{Request: batch.Request{Op: batch.OpLetIn, Claim: &claim, Pods: pods}, Ref: claim.Ref})
-	return err
+// Release removes a claim, waiting or held. For a hold, the caller must have proof that its work has stopped.
+// Only [ledger.OutcomeSucceeded] records its once key. Given no outcome, the history has a turn as released, and a wait not at all.
+func (m *Member) Release(ctx context.Context, ref ledger.Ref, outcome ledger.Outcome) (ledger.Verdict, error) {
+	return m.leave(ctx, ref, batch.Request{Op: batch.OpRelease, Outcome: outcome})
 }
 
-// CountGap records that a hold has been without a MySQL lock.
-func (m *Member) CountGap(ctx context.Context, ref ledger.Ref) error {
-	_, err := m.worker.Submit(ctx, &batch.Call{Request: batch.Request{Op: batch.OpRemark}, Ref: ref, Gap: true, Pressing: true})
-	return err
-}
-
-// Release removes a claim, waiting or held. For a hold, the caller must have proof that its work
-// has stopped. succeeded records its once key. Given no outcome, the history has a turn as
-// succeeded or as released, and a wait not at all.
-func (m *Member) Release(ctx context.Context, ref ledger.Ref, succeeded bool, outcome ledger.Outcome) (ledger.Verdict, error) {
-	return m.leave(ctx, ref, batch.Request{Op: batch.OpRelease, Succeeded: succeeded, Outcome: outcome})
-}
-
-// StepAside takes a claim out of everybody's way, and keeps its place for its next
-// [Member.Acquire]. For a hold, the caller must know that its
-// work never started and no longer can: the token ends, and the claim waits again.
-//
-// withLock says that the cause is the claim's lock's. The first claim to ask
-// through that lock then brings back all that stepped aside so. outcome, if set, is recorded for the turn that ends.
-func (m *Member) StepAside(ctx context.Context, ref ledger.Ref, withLock bool, outcome ledger.Outcome) (ledger.Verdict, error) {
-	if row := m.Lookup(ref); row != nil && row.Aside && row.AsideWithLock == withLock {
-		return ledger.Aside, nil
+// Deactivate takes a claim out of the order, and keeps its place for its next [Member.Acquire]. For a
+// hold, the caller must know that nothing runs under it, or still can: the token ends, and the claim waits again.
+// outcome, if set, is recorded for the turn that ends. report may be nil.
+func (m *Member) Deactivate(ctx context.Context, ref ledger.Ref, reason ledger.Inactive, outcome ledger.Outcome, report *ledger.Report) (ledger.Verdict, error) {
+	if row := m.Lookup(ref); row != nil && row.Inactive == reason {
+		return ledger.Deactivated, nil
 	}
-	return m.leave(ctx, ref, batch.Request{Op: batch.OpAside, WithLock: withLock, Outcome: outcome})
+	return m.leave(ctx, ref, batch.Request{Op: batch.OpDeactivate, Reason: reason, Outcome: outcome, Report: report})
 }
 
-// Dismiss is [Member.StepAside] for good. The row stays, or is made, with the dismissal
-// in its claim, for an owner that will go on making pods. For a hold, the caller must have
-// proof that its work has stopped.
+// Dismiss turns a claim away. Its row stays, or is made, with the dismissal in its claim, for an
+// owner that will go on making pods. For a hold, the caller must have proof that its work has stopped.
 func (m *Member) Dismiss(ctx context.Context, claim ledger.Claim, why ledger.Dismissal, outcome ledger.Outcome) (ledger.Verdict, error) {
-	return m.leave(ctx, claim.Ref, batch.Request{Op: batch.OpAside, Claim: &claim, Locks: session.Unlocked, Outcome: outcome, Dismissal: &why})
+	return m.leave(ctx, claim.Ref, batch.Request{Op: batch.OpDeactivate, Claim: &claim, Locks: session.Unlocked, Outcome: outcome, Dismissal: &why})
 }
 
 func (m *Member) leave(ctx context.Context, ref ledger.Ref, r batch.Request) (ledger.Verdict, error) {
@@ -113,5 +96,11 @@ func (m *Member) leave(ctx context.Context, ref ledger.Ref, r batch.Request) (le
 // token had one.
 func (m *Member) ForceRelease(ctx context.Context, token int64) (found bool, err error) {
 	err = m.worker.Query(ctx, &found, "select dblock.force_release($1)", token)
+	return found, err
+}
+
+// Forget removes the success of a claim's once key, on its mutexes, and reports whether there was one.
+func (m *Member) Forget(ctx context.Context, claim ledger.Claim) (found bool, err error) {
+	err = m.worker.Query(ctx, &found, "select dblock.forget($1, $2)", m.session.Member(), claim)
 	return found, err
 }

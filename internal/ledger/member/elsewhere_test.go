@@ -24,8 +24,8 @@ func TestAClaimWithAMySQLLock(t *testing.T) {
 	east.acquire(claim("b", mutex(1)), ledger.Waiting)
 
 	east.acquire(named, ledger.Granted)
-	must(t, east.Note(t.Context(), named.Ref, "a note"))
-	must(t, east.CountGap(t.Context(), named.Ref))
+	must(t, east.Report(t.Context(), named.Ref, ledger.Report{Note: new("a note")}))
+	must(t, east.Report(t.Context(), named.Ref, ledger.Report{Gap: true}))
 	if row := east.Lookup(named.Ref); row.Gaps != 1 || row.Note != "a note" {
 		t.Errorf("after a gap: %+v", row)
 	}

@@ -49,9 +49,9 @@ func TestFencedTransactionEndsBeforeTheNextHolder(t *testing.T) {
 			end(t, east, client, a)
 			want := fmt.Sprintf("revoked pid %d", job.PgConn().PID())
 			eventually(t, "the view names the transaction", func() bool {
-				return value[string](t, client, "select concat_ws(' ', state, waits_for) from dblock.locks") == want
+				west.acquire(b, ledger.Waiting)
+				return value[string](t, client, "select concat_ws(' ', state, waits_for) from dblock.locks where holder = 'job/a'") == want
 			})
-			west.acquire(b, ledger.Waiting)
 			if passesFence(t, client, token) {
 				t.Error("a new transaction passes the fence with a revoked token")
 			}
@@ -72,11 +72,11 @@ func TestRenewalWaitsForTheFence(t *testing.T) {
 	a, retry := claim("a", mutex(1)), []ledger.Pod{{UID: "retry"}}
 	token := east.acquire(a, ledger.Granted).Token
 	exec(t, job, fmt.Sprintf("begin; select dblock.fence(%d)", token))
-	if verdict, err := east.Admit(t.Context(), a.Ref, retry, true); verdict != ledger.Fenced || east.Lookup(a.Ref).HasPod("retry") {
+	if verdict, err := east.Admit(t.Context(), a.Ref, member.Admission{Pods: retry, Renew: true}); verdict != ledger.Fenced || east.Lookup(a.Ref).HasPod("retry") {
 		t.Fatalf("Admit under a fence: %s, %v", verdict, err)
 	}
 	exec(t, job, "commit")
-	if verdict, err := east.Admit(t.Context(), a.Ref, retry, true); verdict != ledger.Granted {
+	if verdict, err := east.Admit(t.Context(), a.Ref, member.Admission{Pods: retry, Renew: true}); verdict != ledger.Granted {
 		t.Fatalf("Admit: %s, %v", verdict, err)
 	}
 	if renewed := east.Lookup(a.Ref).Token; renewed <= token || passesFence(t, job, token) || !passesFence(t, job, renewed) {
@@ -111,7 +111,7 @@ func TestForceReleaseFreesExactlyThatHold(t *testing.T) {
 	if !value[bool](t, client, "select dblock.force_release($1)", token) {
 		t.Fatal("force_release found no hold")
 	}
-	if verdict, err := east.Admit(t.Context(), a.Ref, nil, false); verdict != ledger.Revoked {
+	if verdict, err := east.Admit(t.Context(), a.Ref, member.Admission{}); verdict != ledger.Revoked {
 		t.Errorf("Admit after a force release: %s, %v", verdict, err)
 	}
 	east.acquireWhenWoken(b)
@@ -187,7 +187,11 @@ func TestTakeoverCountsAnewInADatabaseThatWasSetAside(t *testing.T) {
 	west, err := tryJoin(t, db, member.Options{Cluster: "west", Previous: previous.Member})
 	must(t, err)
 	must(t, west.Settle(t.Context()))
-	eventually(t, "the hold is taken over", func() bool { return value[bool](t, client, "select state = 'ended' from dblock.claims") })
+	eventually(t, "the hold is taken over", func() bool {
+		verdict, err := west.Acquire(t.Context(), claim("b", mutex(1)), nil)
+		must(t, err)
+		return verdict == ledger.Granted
+	})
 	if after := value[time.Time](t, client, "select clock_timestamp()").Sub(back); after < 3*time.Second {
 		t.Errorf("taken over %s after the database was back", after)
 	}

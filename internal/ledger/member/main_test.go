@@ -157,6 +157,15 @@ func (c *cluster) acquire(claim ledger.Claim, want ledger.Verdict) *ledger.Row {
 	return c.Lookup(claim.Ref)
 }
 
+func (c *cluster) turnedAway(claim ledger.Claim, want ledger.Outcome) *ledger.Row {
+	c.t.Helper()
+	row := c.acquire(claim, ledger.TurnedAway)
+	if !row.TurnedAway() || row.Outcome != want {
+		c.t.Fatalf("%s is %q, with the outcome %q; want %s", claim.Name, row.Inactive, row.Outcome, want)
+	}
+	return row
+}
+
 // acquireWhenWoken only asks again when the member says to, as a controller does.
 func (c *cluster) acquireWhenWoken(claim ledger.Claim) *ledger.Row {
 	c.t.Helper()
@@ -173,7 +182,11 @@ func (c *cluster) acquireWhenWoken(claim ledger.Claim) *ledger.Row {
 
 func (c *cluster) release(claim ledger.Claim, succeeded bool, want ledger.Verdict) {
 	c.t.Helper()
-	if got, err := c.Release(c.t.Context(), claim.Ref, succeeded, ""); err != nil || got != want {
+	var outcome ledger.Outcome
+	if succeeded {
+		outcome = ledger.OutcomeSucceeded
+	}
+	if got, err := c.Release(c.t.Context(), claim.Ref, outcome); err != nil || got != want {
 		c.t.Fatalf("Release(%s) = %s, %v; want %s", claim.Name, got, err, want)
 	}
 }

@@ -87,8 +87,7 @@ func (m *Member) Leave(ctx context.Context, patience time.Duration) error {
 	})
 }
 
-// Resign closes the member. If it has no claims, or only ones that are aside, the
-// ledger forgets all of it but their places, and no recovery waits for it.
+// Resign closes the member. If none of its claims is [ledger.Row.Active], no recovery waits for it.
 func (m *Member) Resign(ctx context.Context) error {
 	defer m.Close()
 	return m.worker.Query(ctx, nil, "select dblock.resign($1)", m.session.Member())

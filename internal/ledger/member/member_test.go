@@ -42,7 +42,7 @@ func TestPresenceKeepsOutASecondCopy(t *testing.T) {
 
 	exec(t, db.Connect(t), "select pg_terminate_backend(pid, 10000) from dblock.members")
 	second := join(t, db, "east")
-	if _, err := first.Admit(t.Context(), claim("a").Ref, []ledger.Pod{{UID: "late"}}, false); !errors.Is(err, pglock.ErrLost) {
+	if _, err := first.Admit(t.Context(), claim("a").Ref, member.Admission{Pods: []ledger.Pod{{UID: "late"}}}); !errors.Is(err, pglock.ErrLost) {
 		t.Errorf("the deposed member's Admit: %v", err)
 	}
 	if row := second.Lookup(claim("a").Ref); row.State != ledger.StateHeld || row.Gaps != 1 || len(row.Pods) != 0 {
@@ -65,7 +65,7 @@ func TestHoldOutlivesItsSession(t *testing.T) {
 	if want := fmt.Sprintf("pid %d", client.PgConn().PID()); east.Lookup(a.Ref).Blocker != want {
 		t.Errorf("blocker %q, want %q", east.Lookup(a.Ref).Blocker, want)
 	}
-	if verdict, err := east.Admit(t.Context(), a.Ref, nil, false); verdict != ledger.SQLClient {
+	if verdict, err := east.Admit(t.Context(), a.Ref, member.Admission{}); verdict != ledger.SQLClient {
 		t.Errorf("Admit beside a plain client: %s, %v", verdict, err)
 	}
 	exec(t, client, "select pg_advisory_unlock(1)")

@@ -49,7 +49,7 @@ func TestSeveralMembersMigrateAtOnceAndShutTheOlderOneOut(t *testing.T) {
 		})
 	}
 	joining.Wait()
-	if verdict, err := east.Release(t.Context(), a.Ref, false, ""); err == nil || east.Context().Err() == nil {
+	if verdict, err := east.Release(t.Context(), a.Ref, ""); err == nil || east.Context().Err() == nil {
 		t.Errorf("the older member's release: %s, %v", verdict, err)
 	}
 	if _, err := tryJoin(t, s.member, member.Options{Cluster: "east"}); !errors.Is(err, schema.ErrTooNew) {

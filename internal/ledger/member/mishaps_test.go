@@ -144,5 +144,5 @@ func TestTextThatTheFirstReleaseGarbledIsMendedAndItsSuccessesCount(t *testing.T
 	if row := east.Lookup(holder.Ref); !row.Granted() || row.Claim.ID != "Ávila" || !east.Lookup(foreign.Ref).Granted() {
 		t.Errorf("the holds are now %+v and %+v", row, east.Lookup(foreign.Ref))
 	}
-	east.acquire(done, ledger.Done)
+	east.turnedAway(done, ledger.OutcomeAlreadyDone)
 }

@@ -36,13 +36,13 @@ func TestANewcomerTakesThePlaceOfTheWaiterThatItSupersedes(t *testing.T) {
 	east.acquire(push("d", 4), ledger.Waiting)
 	east.wantQueue("early", "d", "late")
 
-	if row := east.acquire(push("a", 2), ledger.Superseded); row.DisplacedBy != "job/b of cluster west" {
+	if row := east.turnedAway(push("a", 2), ledger.OutcomeSuperseded); row.DisplacedBy != "job/b of cluster west" {
 		t.Errorf("a was displaced by %q", row.DisplacedBy)
 	}
 	east.release(push("c", 3), false, ledger.Released)
-	west.awaitMark(push("b", 3), ledger.MarkSuperseded)
-	west.stepAside(push("b", 3), true, ledger.Aside)
-	west.acquire(push("b", 3), ledger.Superseded)
+	eventually(t, "b is turned away", func() bool { return west.Lookup(push("b", 3).Ref).TurnedAway() })
+	west.deactivate(push("b", 3), true, ledger.Deactivated)
+	west.turnedAway(push("b", 3), ledger.OutcomeSuperseded)
 	east.wantQueue("early", "d", "late")
 
 	east.release(push("holder", 1), true, ledger.Released)
@@ -75,13 +75,13 @@ func TestAnOlderClaimThatComesLateNeverRunsAfterANewer(t *testing.T) {
 	t.Parallel()
 	east := join(t, postgres.Database(t), "east")
 	east.acquire(push("new", 10), ledger.Granted)
-	east.acquire(push("behind-a-holder", 9), ledger.Superseded)
+	east.turnedAway(push("behind-a-holder", 9), ledger.OutcomeSuperseded)
 	east.acquire(push("newer", 20), ledger.Waiting)
-	east.acquire(push("behind-a-waiter", 15), ledger.Superseded)
+	east.turnedAway(push("behind-a-waiter", 15), ledger.OutcomeSuperseded)
 	east.release(push("new", 10), true, ledger.Released)
 	east.acquire(push("newer", 20), ledger.Granted)
 	east.release(push("newer", 20), false, ledger.Released)
-	if row := east.acquire(push("behind-a-past-turn", 19), ledger.Superseded); row.DisplacedBy != "job/newer" {
+	if row := east.turnedAway(push("behind-a-past-turn", 19), ledger.OutcomeSuperseded); row.DisplacedBy != "job/newer" {
 		t.Errorf("it was displaced by %q", row.DisplacedBy)
 	}
 	east.acquire(push("same-second", 20), ledger.Granted)

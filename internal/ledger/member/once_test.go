@@ -26,7 +26,7 @@ func TestOnce(t *testing.T) {
 	east.release(first, false, ledger.Released)
 	west.acquireWhenWoken(second)
 	west.release(second, true, ledger.Released)
-	east.acquire(third, ledger.Done)
+	east.turnedAway(third, ledger.OutcomeAlreadyDone)
 	east.release(third, false, ledger.Released)
 	east.acquire(run("other key", "tuesday", 1), ledger.Granted)
 	east.acquire(run("other mutex", "monday", 2), ledger.Granted)

@@ -66,7 +66,7 @@ func (m *model) shutOut(c *modelClaim) bool { return slices.ContainsFunc(m.ahead
 
 func (m *model) verdict(c *modelClaim) ledger.Verdict {
 	if m.done[c.onceKey()] {
-		return ledger.Done
+		return ledger.TurnedAway
 	}
 	if m.shutOut(c) {
 		return ledger.Waiting
@@ -129,7 +129,7 @@ func TestGrantRuleMatchesModel(t *testing.T) {
 			ask := func(c *modelClaim) {
 				want := m.verdict(c)
 				row := members[c.member].acquire(c.Claim, want)
-				if seen[want]++; want == ledger.Done {
+				if seen[want]++; want == ledger.TurnedAway {
 					remove(c, false)
 				} else if c.held = want == ledger.Granted; c.held {
 					if row.Token <= lastToken {
@@ -171,7 +171,7 @@ func TestGrantRuleMatchesModel(t *testing.T) {
 						t.Fatalf("step %d: %s may run, and only %v would be woken", step, c.Name, heads)
 					}
 				}
-				if value[bool](t, client, "select exists (select from dblock.wants where dormant and not dblock.shut_out(seq, array[member]))") {
+				if value[bool](t, client, "select exists (select from dblock.wants where blocked_elsewhere and not dblock.shut_out(seq, array[member]))") {
 					t.Fatalf("step %d: a waiter is dormant, and nothing shuts it out", step)
 				}
 			}

@@ -28,7 +28,7 @@ func TestEachTurnIsRecordedOnceAsItEnds(t *testing.T) {
 	east, writer := join(t, db, "east"), db.Connect(t)
 	finish := func(c ledger.Claim, outcome ledger.Outcome, want ledger.Verdict) {
 		t.Helper()
-		if got, err := east.Release(t.Context(), c.Ref, false, outcome); got != want {
+		if got, err := east.Release(t.Context(), c.Ref, outcome); got != want {
 			t.Fatalf("Finish(%s) = %s, %v", c.Name, got, err)
 		}
 	}

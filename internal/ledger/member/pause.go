@@ -10,7 +10,7 @@ import (
 )
 
 // Pause pauses a lock for every member, for so long or, given zero, until it is resumed.
-// Holders go on. Waiters keep their places, and block nobody meanwhile.
+// Holders go on. Waiters keep their places, and block nobody meanwhile. A pause that ends later stands.
 func (m *Member) Pause(ctx context.Context, namespace, lock, reason string, lasts time.Duration) error {
 	return m.worker.Query(ctx, nil, "select dblock.pause($1, $2, $3, nullif($4::interval, '0'))", namespace, lock, reason, lasts)
 }

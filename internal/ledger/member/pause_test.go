@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/ledger/member"
 )
 
 func TestPausedWaitersKeepTheirOrderAndBlockNobody(t *testing.T) {
@@ -16,7 +17,7 @@ func TestPausedWaitersKeepTheirOrderAndBlockNobody(t *testing.T) {
 	east.acquire(holder, ledger.Granted)
 	west.acquire(a, ledger.Waiting)
 	east.acquire(b, ledger.Waiting)
-	east.stepAside(b, true, ledger.Aside)
+	east.deactivate(b, true, ledger.Deactivated)
 	west.acquire(backup, ledger.Waiting)
 
 	must(t, east.Pause(t.Context(), "default", "orders", "it's 東京", 0))
@@ -26,7 +27,7 @@ func TestPausedWaitersKeepTheirOrderAndBlockNobody(t *testing.T) {
 	if listed := value[string](t, db.Connect(t), "select string_agg(holder, ' ') from dblock.locks where paused"); listed != "job/a job/b job/c" {
 		t.Errorf("dblock.locks lists %s as paused", listed)
 	}
-	if verdict, err := east.Admit(t.Context(), holder.Ref, []ledger.Pod{{UID: "retry"}}, false); verdict != ledger.Granted {
+	if verdict, err := east.Admit(t.Context(), holder.Ref, member.Admission{Pods: []ledger.Pod{{UID: "retry"}}}); verdict != ledger.Granted {
 		t.Errorf("the holder's retry got %s, %v", verdict, err)
 	}
 	east.release(holder, true, ledger.Released)
@@ -51,7 +52,7 @@ func TestAPauseEndsByItself(t *testing.T) {
 	t.Parallel()
 	db := postgres.Database(t)
 	east, a := join(t, db, "east"), claim("a", mutex(1))
-	must(t, east.Pause(t.Context(), "default", "orders", "first", 0))
+	must(t, east.Pause(t.Context(), "default", "orders", "first", time.Minute))
 	must(t, east.Pause(t.Context(), "default", "orders", "second", time.Hour))
 	east.acquire(a, ledger.Paused)
 	description, err := east.Describe(t.Context(), nil, "default", "orders", 1)
@@ -60,6 +61,23 @@ func TestAPauseEndsByItself(t *testing.T) {
 	}
 	exec(t, db.Connect(t), "update dblock.pauses set until = now()")
 	east.acquireWhenWoken(a)
+}
+
+func TestAPauseNeverShortensAnother(t *testing.T) {
+	t.Parallel()
+	east := join(t, postgres.Database(t), "east")
+	for _, step := range []struct {
+		reason string
+		lasts  time.Duration
+		stands string
+	}{{"hour", time.Hour, "hour"}, {"second", time.Second, "hour"}, {"open", 0, "open"}, {"day", 24 * time.Hour, "open"}, {"again", 0, "again"}} {
+		must(t, east.Pause(t.Context(), "default", "orders", step.reason, step.lasts))
+		description, err := east.Describe(t.Context(), nil, "default", "orders", 1)
+		must(t, err)
+		if pause := description.Pause; pause.Reason != step.stands || !pause.Until.IsZero() && (step.stands != "hour" || time.Until(pause.Until) < time.Minute) {
+			t.Errorf("after the pause %q, the lock has %+v", step.reason, pause)
+		}
+	}
 }
 
 func TestOnlyAPauseThatWasLostIsPutBack(t *testing.T) {
@@ -77,6 +95,10 @@ func TestOnlyAPauseThatWasLostIsPutBack(t *testing.T) {
 	repause("it was lost", old, true)
 	east.acquire(a, ledger.Paused)
 	repause("it is there", old, false)
+	brief := ledger.Pause{Reason: "brief", Since: now.Add(-time.Hour / 2), Until: now.Add(time.Minute)}
+	repause("it came after the one that is there, and ends first", brief, true)
+	brief.Until = now.Add(time.Hour)
+	repause("it was made longer", brief, true)
 	repause("it came after the one that is there", recent, true)
 	repause("a later one is there", old, false)
 	_, err := east.Unpause(t.Context(), "default", "orders")

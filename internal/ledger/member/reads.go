@@ -15,11 +15,14 @@ func (m *Member) Lookup(ref ledger.Ref) *ledger.Row { return m.rows.Lookup(ref) 
 // Rows returns all the member's rows, in no order. The caller must not change them.
 func (m *Member) Rows() []*ledger.Row { return m.rows.Rows() }
 
-// HasClaims reports whether the member has a row that is not aside.
+// HasClaims reports whether the member has a row that is [ledger.Row.Active].
 func (m *Member) HasClaims() bool { return m.rows.HasClaims() }
 
 // Called reports that a waiter has been woken since it last asked, which mostly means that it is next.
 func (m *Member) Called(ref ledger.Ref) bool { return m.rows.Called(ref) }
+
+// AskedBy is Row.AskedBy, or a later question that only a notification has brought.
+func (m *Member) AskedBy(row *ledger.Row) int64 { return m.rows.AskedBy(row) }
 
 // Successors returns the member's waiters that a hold's release is likeliest to let in.
 func (m *Member) Successors(hold *ledger.Row) []*ledger.Row { return m.rows.Successors(hold) }

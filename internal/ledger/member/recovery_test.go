@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"dblock.dev/dblock/internal/ledger"
+	"dblock.dev/dblock/internal/ledger/member"
 )
 
 func TestGrantsWaitForEveryMemberAfterAChangeOfHistory(t *testing.T) {
@@ -36,7 +37,7 @@ func TestConflictMarksTheLaterHolder(t *testing.T) {
 	earlier, later, next := claim("earlier", mutex(1)), claim("later", mutex(1)), claim("next", mutex(1))
 	token := west.acquire(later, ledger.Granted).Token
 	must(t, east.Reassert(t.Context(), earlier, token-1, nil, nil))
-	if verdict, err := east.Admit(t.Context(), earlier.Ref, nil, false); verdict != ledger.Recovering {
+	if verdict, err := east.Admit(t.Context(), earlier.Ref, member.Admission{}); verdict != ledger.Recovering {
 		t.Errorf("Admit during a conflict: %s, %v", verdict, err)
 	}
 	west.awaitMark(later, ledger.MarkConflict)

@@ -71,7 +71,7 @@ func TestAControllerThatReturnsKeepsTheOrderBetweenItsSessions(t *testing.T) {
 		t.Fatal("the wait did not start afresh")
 	}
 	s.await("1 hour")
-	first.acquire(s.later, ledger.Rejoining)
+	first.acquire(s.later, ledger.Waiting)
 
 	second := s.join("second")
 	first.acquire(s.later, ledger.Waiting)
@@ -85,13 +85,13 @@ func TestAWaiterIsNotPassedByItsOwnClusterWhileItsSessionComesBack(t *testing.T)
 	s := newSiblings(t)
 	s.await("1 hour")
 	s.end(s.second)
-	s.first.acquire(s.later, ledger.Rejoining)
+	s.first.acquire(s.later, ledger.Waiting)
 	s.first.acquire(claim("holder", mutex(2)), ledger.Granted)
 	s.first.acquire(claim("apart", mutex(2)), ledger.Waiting)
 	unsettled := s.arrive("second")
-	s.first.acquire(s.later, ledger.Rejoining)
+	s.first.acquire(s.later, ledger.Waiting)
 	s.end(unsettled)
-	s.first.acquire(s.later, ledger.Rejoining)
+	s.first.acquire(s.later, ledger.Waiting)
 	s.join("second").acquireWhenWoken(s.earlier)
 }
 

@@ -64,13 +64,14 @@ func stop(t *testing.T, controller *pgx.Conn) {
 	must(t, controller.Close(t.Context()))
 }
 
-// contents has each row of each table, as JSON, but for the record of migrations.
+// contents has each row of each table, as JSON, but for what the migrations drop or store in another way.
 func (s site) contents(t *testing.T) map[string][]map[string]json.RawMessage {
 	conn, all := s.owner.Connect(t), map[string][]map[string]json.RawMessage{}
-	const tables = "select array(select tablename::text from pg_tables where schemaname = 'dblock' and tablename not in ('migrations', 'routines'))"
+	const tables = "select array(select tablename::text from pg_tables where schemaname = 'dblock' and tablename not in ('migrations', 'routines', 'places'))"
 	for _, table := range value[[]string](t, conn, tables) {
 		all[table] = value[[]map[string]json.RawMessage](t, conn,
-			fmt.Sprintf("select jsonb_agg(to_jsonb(t) - '{version, settled_at, expected}'::text[] order by t::text) from dblock.%s t", table))
+			fmt.Sprintf("select jsonb_agg(to_jsonb(t) - $1::text[] order by t::text) from dblock.%s t where to_jsonb(t)::text !~ 'north|drained'", table),
+			[]string{"version", "settled_at", "expected", "aside", "aside_with_lock", "paused", "stuck", "dormant"})
 	}
 	return all
 }
@@ -82,7 +83,7 @@ func TestAMigrationKeepsEveryStoredValue(t *testing.T) {
 		before := s.contents(t)
 		filled := []string{"claims", "wants", "fences", "successes", "members", "ledger"}
 		if release == secondRelease {
-			filled = append(filled, "places", "pauses", "turns")
+			filled = append(filled, "pauses", "turns")
 		}
 		for _, table := range filled {
 			if len(before[table]) == 0 {
@@ -124,7 +125,7 @@ func TestWorkGoesOnFromWhatAReleaseStored(t *testing.T) {
 		}
 		again := claim("again", mutex(2))
 		again.Once = &ledger.Once{Key: "v1", RetainSeconds: 3600}
-		west.acquire(again, ledger.Done)
+		west.turnedAway(again, ledger.OutcomeAlreadyDone)
 
 		east.release(holder.Claim, false, ledger.Released)
 		queue := []struct {
@@ -150,10 +151,10 @@ func TestWorkGoesOnFromWhatAReleaseStored(t *testing.T) {
 		if slot := east.Lookup(claim("pooled").Ref).Slot; slot == nil || *slot != 0 {
 			t.Errorf("the pool's holder has the slot %v", slot)
 		}
-		if row := join(t, s.member, "north").Lookup(claim("drained").Ref); row == nil || !row.Aside || row.Seq != 3 {
+		if row := join(t, s.member, "north").Lookup(claim("drained").Ref); row == nil || row.Inactive != ledger.InactiveLockUnusable || row.Seq != 3 {
 			t.Errorf("the drained cluster's place is now %+v", row)
 		}
-		if got := value[string](t, admin, "select string_agg(substr(holder, 5), ' ') from dblock.past"); got != "done holder first second third" {
+		if got := value[string](t, admin, "select string_agg(substr(holder, 5), ' ') from dblock.past"); got != "done again holder first second third" {
 			t.Errorf("the history has %q", got)
 		}
 	})
@@ -183,7 +184,7 @@ func TestAnOlderControllerGrantsAndFreesNothingAfterAMigration(t *testing.T) {
 	eachRelease(t, func(t *testing.T, release string) {
 		s := releasedSite(t, release)
 		old, admin, watcher := s.fill(t, release), s.owner.Connect(t), s.owner.Connect(t)
-		const claims = "select string_agg(seq || state, ' ' order by seq) from dblock.claims"
+		const claims = "select string_agg(seq || state, ' ' order by seq) from dblock.claims where claim ->> 'name' <> 'drained'"
 		before := value[string](t, admin, claims)
 		// Its first call is under way already, and waits at the turnstile for the migration's commit.
 		script, _ := strings.CutSuffix(schema.Current().Script(s.member.User), "commit;\n")

@@ -45,7 +45,8 @@ func TestRaisingAHoldsLimitWakesTheNext(t *testing.T) {
 	east, west, next := join(t, db, "east"), join(t, db, "west"), claim("next", pool(1, 2))
 	east.acquire(claim("holder", pool(1, 1)), ledger.Granted)
 	west.acquire(next, ledger.Waiting)
-	must(t, east.Raise(t.Context(), claim("holder", pool(1, 2))))
+	raised := claim("holder", pool(1, 2))
+	must(t, east.Report(t.Context(), raised.Ref, ledger.Report{Claim: &raised}))
 	wantSlot(t, west.acquireWhenWoken(next), 1)
 	west.acquire(claim("third", pool(1, 2)), ledger.Waiting)
 }

@@ -88,10 +88,10 @@ func (m *Member) tick(sweep bool) error {
 	}
 	var news struct {
 		Health
-		Now    time.Time
-		Marked []ledger.Row
+		Now     time.Time
+		Changed []ledger.Row
+		Heads   []int64
 		// Only a sweep gives these.
-		Heads      []int64
 		Census     mirror.Census
 		SQLWaiters []ledger.SQLWaiter `json:"sql_waiters"`
 	}
@@ -102,8 +102,8 @@ func (m *Member) tick(sweep bool) error {
 	if sweep {
 		m.rows.CallEach(m.rows.SetSQLWaiters(news.SQLWaiters))
 	}
-	for _, row := range news.Marked {
-		m.noteMark(row)
+	for _, row := range news.Changed {
+		m.noteChange(row)
 	}
 	// Only now, since a waiter that was superseded has a new seq.
 	if sweep && news.Census != m.rows.Census() {
@@ -129,10 +129,11 @@ func (m *Member) tick(sweep bool) error {
 	return m.worker.RetakeLocks()
 }
 
-// noteMark mirrors a row that another member may have marked or ended.
-func (m *Member) noteMark(row ledger.Row) {
+// noteChange mirrors a row that another member may have marked, ended, turned away or asked about.
+func (m *Member) noteChange(row ledger.Row) {
 	ref := row.Claim.Ref
-	if known := m.Lookup(ref); known != nil && (known.Mark != row.Mark || known.State != row.State || known.Seq != row.Seq) {
+	if known := m.Lookup(ref); known != nil && (known.Mark != row.Mark || known.State != row.State || known.Seq != row.Seq ||
+		known.Inactive != row.Inactive || known.AskedBy != row.AskedBy) {
 		m.rows.Store(row)
 		m.rows.Wake(ref)
 	}

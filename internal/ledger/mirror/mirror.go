@@ -42,9 +42,11 @@ type Mirror struct {
 	released map[ledger.Ref]time.Time
 	// yields are the holds that another member's claim was behind, when they were granted.
 	yields map[ledger.Ref]bool
-	// aside counts the rows that are, and asideWith those that are with each lock.
-	aside     int
-	asideWith map[lockName]int
+	// asked has the latest waiter that a notification says has asked about each hold.
+	asked map[ledger.Ref]int64
+	// active counts the rows that are, and unusable each lock's that have InactiveLockUnusable.
+	active   int
+	unusable map[lockName]int
 	// sqlWaiters are by the seq of the hold that they wait for.
 	sqlWaiters map[int64][]ledger.SQLWaiter
 
@@ -72,7 +74,8 @@ func New(options Options, budget int, rows []ledger.Row) *Mirror {
 		usage:      map[string]usage{},
 		released:   map[ledger.Ref]time.Time{},
 		yields:     map[ledger.Ref]bool{},
-		asideWith:  map[lockName]int{},
+		asked:      map[ledger.Ref]int64{},
+		unusable:   map[lockName]int{},
 		waiters:    map[ledger.Ref]*waiter{},
 		lines:      lines[pglock.Key]{},
 		starved:    lines[string]{},
@@ -85,14 +88,14 @@ func New(options Options, budget int, rows []ledger.Row) *Mirror {
 }
 
 // put returns the claim, if any, whose place the row has taken by superseding it. That one
-// is aside with no seq, until it asks or a tick shows its row.
+// is inactive with no seq, until it asks or a tick shows its row.
 func (m *Mirror) put(row ledger.Row) (displaced ledger.Ref, ok bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	displaced, ok = m.refs[row.Seq]
 	if ok = ok && displaced != row.Claim.Ref && row.Claim.Newest != nil && !m.rows[displaced].Granted(); ok {
 		left := *m.rows[displaced]
-		left.Seq, left.Aside, left.AsideWithLock = 0, true, false
+		left.Seq, left.Inactive = 0, ledger.InactiveNotReady
 		m.set(displaced, &left)
 		delete(m.refs, 0)
 	}
@@ -124,7 +127,8 @@ func (m *Mirror) set(ref ledger.Ref, row *ledger.Row) {
 		m.rows[ref], m.refs[row.Seq] = row, ref
 		m.count(row, +1)
 	}
-	if row == nil || row.Aside {
+	if !row.Active() {
+		delete(m.asked, ref)
 		delete(m.released, ref)
 		delete(m.yields, ref)
 	}
@@ -145,12 +149,12 @@ func (m *Mirror) count(row *ledger.Row, sign int) {
 			m.lines.set(mutex.Key, placeOf(row), sign > 0)
 		}
 	}
-	if row.Aside {
-		m.aside += sign
+	if row.Active() {
+		m.active += sign
 	}
-	if lock := lockOf(row); row.AsideWithLock {
-		if m.asideWith[lock] += sign; m.asideWith[lock] == 0 {
-			delete(m.asideWith, lock)
+	if lock := lockOf(row); row.Inactive == ledger.InactiveLockUnusable {
+		if m.unusable[lock] += sign; m.unusable[lock] == 0 {
+			delete(m.unusable, lock)
 		}
 	}
 }
@@ -231,11 +235,33 @@ func (m *Mirror) Handoff(ref ledger.Ref) (time.Time, bool) {
 	return last, ok
 }
 
-// HasClaims reports whether the member has a row that is not aside.
+// NoteQuestion wakes those of some holds that are this member's. The waiter with the seq askedBy wants to know whether they are live.
+func (m *Mirror) NoteQuestion(holds []int64, askedBy int64) {
+	for _, seq := range holds {
+		m.mu.Lock()
+		ref, ours := m.refs[seq]
+		if ours {
+			m.asked[ref] = max(m.asked[ref], askedBy)
+		}
+		m.mu.Unlock()
+		if ours {
+			m.Wake(ref)
+		}
+	}
+}
+
+// AskedBy returns the seq of the latest waiter to ask whether a holder is live.
+func (m *Mirror) AskedBy(row *ledger.Row) int64 {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return max(row.AskedBy, m.asked[row.Claim.Ref])
+}
+
+// HasClaims reports whether the member has a row that is [ledger.Row.Active].
 func (m *Mirror) HasClaims() bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return len(m.rows) > m.aside
+	return m.active > 0
 }
 
 // lockName is a DBLock's namespace and name.
@@ -248,13 +274,13 @@ func (m *Mirror) BringBack(asked *ledger.Row) {
 	lock := lockOf(asked)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.asideWith[lock] == 0 {
+	if m.unusable[lock] == 0 {
 		return
 	}
 	for ref, row := range m.rows {
-		if row.AsideWithLock && lockOf(row) == lock {
+		if row.Inactive == ledger.InactiveLockUnusable && lockOf(row) == lock {
 			returned := *row
-			returned.Aside, returned.AsideWithLock = false, false
+			returned.Inactive = ""
 			m.set(ref, &returned)
 		}
 	}

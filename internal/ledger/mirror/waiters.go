@@ -85,7 +85,7 @@ func (m *Mirror) Answered(ref ledger.Ref, verdict ledger.Verdict) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	// Nothing would wake a claim when one of these stopped being so.
-	if verdict != ledger.Done && verdict != ledger.Rejoining && verdict != ledger.Moved && (verdict != ledger.SQLClient || m.rows[ref].Blocker != "") {
+	if verdict != ledger.Moved && (verdict != ledger.SQLClient || m.rows[ref].Blocker != "") {
 		m.judge(ref, verdict)
 	}
 }
@@ -97,7 +97,7 @@ func (m *Mirror) AssumeWaiting() {
 	for ref, w := range m.waiters {
 		switch row := m.rows[ref]; {
 		case w.verdict != "" || row.Blocker != "":
-		case row.Paused:
+		case row.Inactive == ledger.InactivePaused:
 			w.verdict = ledger.Paused
 		default:
 			w.verdict = ledger.Waiting

@@ -185,10 +185,11 @@ func aboutKin(s *subject) []suggestion {
 			"it waits behind its own owner " + owner + ": to have that one's workers share its turn",
 		}}
 	}
-	return []suggestion{{
-		fmt.Sprintf("kubectl get %s -n %s -o yaml", owner, s.namespace),
-		fmt.Sprintf("the holder is part of %s too: to have all of that share one turn, create it again with the annotation %s: %s", owner, v1alpha1.AnnotationHoldFor, s.kin.Kind),
-	}}
+	purpose := fmt.Sprintf("the holder is part of %s too: to have all of that share one turn, create it again with the annotation %s: %s", owner, v1alpha1.AnnotationHoldFor, s.kin.Kind)
+	if slices.ContainsFunc(s.blockers(), func(holder v1alpha1.Contender) bool { return holder.Name == owner }) {
+		purpose = fmt.Sprintf("it waits behind its own ancestor %s: to share that turn, create it again with the same lock and id", owner)
+	}
+	return []suggestion{{fmt.Sprintf("kubectl get %s -n %s -o yaml", owner, s.namespace), purpose}}
 }
 
 // aboutHolder says how to look at a holder, and how to end its turn: the safe way first.

@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -18,6 +20,9 @@ import (
 	"dblock.dev/dblock/cmd/kubectl-dblock/internal/render"
 	"dblock.dev/dblock/internal/ledger"
 )
+
+// acquiringLease is how long an acquire that is killed while it waits can keep others waiting.
+const acquiringLease = 30 * time.Second
 
 // Acquire waits for a lock, prints the name of the request that holds it, and leaves that held.
 func Acquire(ctx context.Context, c *cluster.Client, out, progress io.Writer, options Options, lockName, name string) error {
@@ -35,6 +40,10 @@ func Acquire(ctx context.Context, c *cluster.Client, out, progress io.Writer, op
 	wanted.Name, wanted.GenerateName = name, "acquire-"
 	// It tells renew and release how it ended, so nothing else sweeps it away.
 	delete(wanted.Labels, v1alpha1.LabelRun)
+	wanted.Annotations[v1alpha1.AnnotationAcquiring] = acquiringLease.String()
+	if err := enclosingHolds(os.Getenv).declare(ctx, c, wanted); err != nil {
+		return err
+	}
 	if name != "" {
 		wanted.GenerateName = ""
 		if err := makeWay(ctx, c, progress, wanted, options); err != nil {
@@ -53,10 +62,9 @@ func Acquire(ctx context.Context, c *cluster.Client, out, progress io.Writer, op
 	defer l.stop()
 	held, err := waitForTurn(ctx, c, progress, l, lock.Name, options, signals)
 	if held != nil {
-		// The whole of the lease is for the caller.
-		if options.Lease > 0 {
-			_, _ = l.renew(ctx)
-		}
+		held, err = handOver(ctx, c, held)
+	}
+	if held != nil {
 		render.Sayf(progress, "dblock: acquired %s, token %d", lock.Name, held.Status.Token)
 		_, err = fmt.Fprintln(out, l.name)
 		return err
@@ -69,6 +77,19 @@ func Acquire(ctx context.Context, c *cluster.Client, out, progress io.Writer, op
 	}
 	// A caller takes 0 to mean that it may go ahead, so a skip can't be that.
 	return cmp.Or(err, exit.With(exit.Busy, nil))
+}
+
+// handOver ends the lease of the wait, and leaves the whole of any other lease to the caller. It returns nil if either had run out.
+func handOver(ctx context.Context, c *cluster.Client, held *v1alpha1.DBLock) (*v1alpha1.DBLock, error) {
+	if held.Lease() == 0 {
+		return held, nil
+	}
+	changes := renewal()
+	changes[v1alpha1.AnnotationAcquiring] = nil
+	if err := renewRequest(ctx, c, held, changes); err != nil {
+		return nil, exit.With(exit.Failure, err)
+	}
+	return held, nil
 }
 
 // mayHold reports whether a request is acquired, or can't be read.

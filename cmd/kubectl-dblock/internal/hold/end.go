@@ -105,29 +105,26 @@ func (r *release) do(ctx context.Context) error {
 	}
 	r.request, r.lost, r.repeated = request, judge(request), request.DeletionTimestamp != nil
 
+	// The request of a run is that run's to judge.
+	_, ofARun := request.Labels[v1alpha1.LabelRun]
 	var outcome ledger.Outcome
-	mark, marked := request.Annotations[v1alpha1.AnnotationFailed]
 	switch {
-	case r.repeated:
-	case r.lost != nil || request.RunLease() > 0:
+	case r.repeated, request.MarkedFailed():
+	case r.lost != nil || request.RunLease() > 0 || ofARun && r.run == "":
 		if _, err := annotate(ctx, r.cluster, request, map[string]*string{v1alpha1.AnnotationFailed: new("true")}); client.IgnoreNotFound(err) != nil {
 			return err
 		}
-	// Only the mark that the request was made with is taken back, and not that of an earlier try with --failed.
-	case request.Status.Phase == v1alpha1.PhaseAcquired && (!marked || mark == unfinished):
+	case request.Status.Phase == v1alpha1.PhaseAcquired && !request.Says(string(ledger.OutcomeFailed)):
 		outcome = ledger.OutcomeSucceeded
 	}
 	return r.delete(ctx, outcome)
 }
 
-// delete frees the lock. outcome is a success, a timeout or "". Unless it succeeded, the request must be marked as failed already.
+// delete frees the lock. outcome is a success, a timeout or "".
 func (r *release) delete(ctx context.Context, outcome ledger.Outcome) error {
 	answer, cancel := context.WithTimeout(ctx, cluster.AnswerWithin)
 	defer cancel()
 	said := map[string]*string{v1alpha1.AnnotationOutcome: new(string(outcome))}
-	if outcome == ledger.OutcomeSucceeded {
-		said[v1alpha1.AnnotationFailed] = nil
-	}
 	if outcome != "" {
 		// Only a success is worth keeping the lock for, if this fails.
 		if _, err := annotate(answer, r.cluster, r.request, said); client.IgnoreNotFound(err) != nil && outcome == ledger.OutcomeSucceeded {

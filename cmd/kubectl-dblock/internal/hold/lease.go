@@ -50,7 +50,7 @@ func startLease(ctx context.Context, c *cluster.Client, request *v1alpha1.DBLock
 // resumeLease is for a request that was there already. It renews it first, to know how much is left.
 func resumeLease(ctx context.Context, c *cluster.Client, request *v1alpha1.DBLock) (*lease, error) {
 	sent := family.Now()
-	if request.Spec.Holder.LeaseSeconds > 0 {
+	if request.Lease() > 0 {
 		if err := renewRequest(ctx, c, request, renewal()); err != nil {
 			return nil, err
 		}
@@ -62,7 +62,7 @@ func resumeLease(ctx context.Context, c *cluster.Client, request *v1alpha1.DBLoc
 const noLease = 100 * 365 * 24 * time.Hour
 
 func leaseOf(request *v1alpha1.DBLock) time.Duration {
-	return cmp.Or(time.Duration(request.Spec.Holder.LeaseSeconds)*time.Second, noLease)
+	return cmp.Or(request.Lease(), noLease)
 }
 
 // keepLease takes a request as it was just after its lease began, at sent or later.

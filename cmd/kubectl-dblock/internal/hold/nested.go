@@ -58,6 +58,27 @@ func (all holds) with(inner hold) []string {
 	return []string{fmt.Sprintf("%s=%d", variableToken, inner.token), variableRequest + "=" + inner.request, variableHolds + "=" + strings.Join(entries, " ")}
 }
 
+// declare writes on a new request the tokens of the holds that it is made within, so that it passes the waiters which those keep out.
+func (all holds) declare(ctx context.Context, c *cluster.Client, request *v1alpha1.DBLock) error {
+	var tokens []string
+	for _, h := range all[:min(len(all), v1alpha1.MaxWithin)] {
+		if h.token == 0 {
+			outer, err := c.DBLock(ctx, h.request)
+			if client.IgnoreNotFound(err) != nil {
+				return fmt.Errorf("can't tell whether %s still holds: %w", variableRequest, err)
+			}
+			h.token = outer.Status.Token
+		}
+		if h.token > 0 {
+			tokens = append(tokens, strconv.FormatInt(h.token, 10))
+		}
+	}
+	if len(tokens) > 0 {
+		request.Annotations[v1alpha1.AnnotationWithin] = strings.Join(tokens, " ")
+	}
+	return nil
+}
+
 // environment returns a command's, under a request that is acquired.
 func environment(inherited []string, around holds, request *v1alpha1.DBLock) []string {
 	// That of an outer run is a slot of another lock.

@@ -44,6 +44,9 @@ func Run(ctx context.Context, c *cluster.Client, progress io.Writer, options Opt
 	}
 	request, self := newRequest(lock, options), newRunAnnotation()
 	request.Annotations[self] = leaseOf(request).String()
+	if err := around.declare(ctx, c, request); err != nil {
+		return err
+	}
 	l, err := startLease(ctx, c, request, self)
 	if err != nil {
 		return err

@@ -27,6 +27,8 @@ import (
 const (
 	leastLease    = 3 * time.Second
 	progressEvery = 30 * time.Second
+	// noWaitFor is how long --no-wait stays in the queue, while the holder is asked whether it is live, or is stopping.
+	noWaitFor = 5 * time.Second
 )
 
 // Options are the flags that run and acquire share.
@@ -46,18 +48,13 @@ func catchSignals() <-chan os.Signal {
 	return signals
 }
 
-// unfinished is the value of AnnotationFailed on a request whose work has yet to end.
-const unfinished = "unfinished"
-
 func newRequest(lock *v1alpha1.DBLock, options Options) *v1alpha1.DBLock {
 	host, _ := os.Hostname()
 	request := &v1alpha1.DBLock{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: lock.Namespace, GenerateName: "run-",
-			Labels: map[string]string{v1alpha1.LabelRun: "true"},
-			// Marked as failed until the command is seen to succeed, so that a run that is
-			// killed never counts as the success that a once policy records.
-			Annotations: map[string]string{v1alpha1.AnnotationFailed: unfinished, v1alpha1.AnnotationPriority: fmt.Sprint(options.Priority)},
+			Labels:      map[string]string{v1alpha1.LabelRun: "true"},
+			Annotations: map[string]string{v1alpha1.AnnotationPriority: fmt.Sprint(options.Priority)},
 		},
 		Spec: v1alpha1.DBLockSpec{
 			LockRef: &v1alpha1.LocalRef{Name: lock.Name},
@@ -94,6 +91,7 @@ func waitForTurn(ctx context.Context, c *cluster.Client, progress io.Writer, l *
 
 	var request *v1alpha1.DBLock
 	var said string
+	var queued bool
 	for start := time.Now(); ; {
 		select {
 		case request = <-l.updates:
@@ -131,6 +129,14 @@ func waitForTurn(ctx context.Context, c *cluster.Client, progress io.Writer, l *
 		// A request that was taken over has its own policy, and may wait.
 		case state.Reason == v1alpha1.ReasonLockBusy, options.NoWait && request.Spec.WhenBusy != v1alpha1.WhenBusyFail && objects.Queued(state.Reason):
 			return nil, exit.With(exit.Busy, fmt.Errorf("%s is busy%s", lock, holdersText(ctx, c, lock)))
+		case state.Reason == v1alpha1.ReasonWaiting && options.NoWait:
+			if !queued && options.Timeout == 0 {
+				deadline, late = time.After(noWaitFor), exit.With(exit.Busy, fmt.Errorf("%s is not free yet: see kubectl dblock why %[1]s", lock))
+			}
+			queued = true
+			continue
+		case state.Reason == v1alpha1.ReasonDeadlock && options.NoWait:
+			return nil, exit.With(exit.Busy, errors.New(state.Message))
 		case state.Reason == v1alpha1.ReasonWaitTimeout:
 			return nil, exit.With(exit.Timeout, errors.New(state.Message))
 		case state.Reason == v1alpha1.ReasonInvalidAnnotation && options.ID == "":

@@ -60,7 +60,7 @@ func Gap(request *v1alpha1.DBLock) string {
 
 // Queued reports whether a reason is that of a waiter with which nothing is wrong.
 func Queued(reason string) bool {
-	return slices.Contains([]string{v1alpha1.ReasonWaiting, v1alpha1.ReasonWaitingForSQL, v1alpha1.ReasonLockChanged, v1alpha1.ReasonPaused}, reason)
+	return slices.Contains([]string{v1alpha1.ReasonWaiting, v1alpha1.ReasonWaitingForSQL, v1alpha1.ReasonLockChanged, v1alpha1.ReasonPaused, v1alpha1.ReasonDeadlock}, reason)
 }
 
 // AcquiredCondition returns what the controller says of a pod, or Unseen.

@@ -72,7 +72,7 @@ begin
     update dblock.ledger set recovered_at = clock_timestamp(), lost_members = '[]'
     where recovered_at is null or recovered_at < clock_timestamp() - joined_ago;
     if found then
-        update dblock.members set settled = false;
+        update dblock.members set settled = resigned;
         -- They may have been at work on the other instance since.
         delete from dblock.absences;
     end if;
@@ -88,7 +88,7 @@ begin
     perform dblock.enter(me);
     select jsonb_agg(s) into lost from (
         select cluster, reference from jsonb_to_recordset(seen) as (cluster text, reference text)
-        except select cluster, reference from dblock.members) s;
+        except select cluster, reference from dblock.members where not resigned) s;
     update dblock.ledger set lost_members = lost_members || lost, recovered_at = case when same_ledger then recovered_at else clock_timestamp() end
     where not lost_members @> lost and (not same_ledger or recovered_at > clock_timestamp() - interval '{{recovery}}');
 end $$;
@@ -124,10 +124,11 @@ declare
     me int;
 begin
     lock table dblock.turnstile in exclusive mode;
-    select id into me from dblock.members where cluster = its_cluster and reference = its_reference;
+    select id into me from dblock.members where cluster = its_cluster and reference = its_reference and not resigned;
     if not found then
-        insert into dblock.members (cluster, reference, cluster_name)
-        values (its_cluster, its_reference, '') returning id into me;
+        insert into dblock.members (cluster, reference, cluster_name) values (its_cluster, its_reference, '')
+        on conflict (cluster, reference) do update set resigned = false, settled = false, awaited_until = null
+        returning id into me;
         update dblock.ledger set lost_members = (
             select coalesce(jsonb_agg(m), '[]') from jsonb_array_elements(lost_members) m
             where (m ->> 'cluster', m ->> 'reference') <> (its_cluster, its_reference))
@@ -167,7 +168,7 @@ begin
         recovered_at = case when history is not null then clock_timestamp() end
     where (history, origin, started) is distinct from (now_history, now_origin, pg_postmaster_start_time());
     if found then
-        update dblock.members set settled = false, pid = null, left_in_term = null;
+        update dblock.members set settled = resigned, pid = null, left_in_term = null;
         perform dblock.end_bridges(member, '{}') from (select member from dblock.bridges offset 0) b;
     end if;
     select left_in_term into bequeathed from dblock.members where id = me;
@@ -176,11 +177,10 @@ begin
     update dblock.members set pid = pg_backend_pid(), session = mine, cluster_name = name, version = its_version, origin = now_origin, left_in_term = null,
         awaited_until = coalesce(awaited_until, clock_timestamp() + interval '{{rejoin}}')
     where id = me;
-    perform dblock.take_places(me);
     perform dblock.mend_claims(me);
     delete from dblock.absences where member = me;
     carried := dblock.inherit(me);
-    update dblock.claims set blocker = null where member = me and blocker is not null;
+    update dblock.claims set blocker = null, asked_by = 0, live_for = 0 where member = me and (blocker is not null or asked_by > 0);
     return jsonb_build_object('ledger', (select id from dblock.ledger), 'session', mine,
         'instance', concat_ws('/', now_origin, now_history, extract(epoch from pg_postmaster_start_time())),
         'recovering', dblock.recovering(), 'recovered_at', (select recovered_at from dblock.ledger),
@@ -195,14 +195,14 @@ begin
     perform dblock.await_siblings(me, dblock.present());
 end $$;
 
--- Forgets a member that has nothing, so that no recovery waits for it.
+-- Has no recovery wait for a member that neither holds nor waits. Its inactive waiters keep their places, in case it returns.
 create or replace function dblock.resign(me int) returns void
 language plpgsql as $$
 begin
     perform dblock.enter(me);
-    if not exists (select from dblock.claims where member = me and not aside) then
-        perform dblock.leave_places(me);
+    if not exists (select from dblock.claims where member = me and coalesce(inactive, 'Paused') = 'Paused') then
         perform dblock.end_bridges(me, '{}');
-        delete from dblock.members where id = me;
+        update dblock.members set resigned = true, settled = true, awaited_until = '-infinity', pid = null where id = me;
+        delete from dblock.members where id = me and not exists (select from dblock.claims where member = me);
     end if;
 end $$;

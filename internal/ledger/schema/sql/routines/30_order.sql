@@ -53,7 +53,7 @@ begin
         return true;
     end if;
     for earlier in select rank, seq, cap from dblock.wants
-        where key = w.key and not held and not dormant and member + 0 = any (present) order by rank, seq
+        where key = w.key and not held and not blocked_elsewhere and member + 0 = any (present) order by rank, seq
     loop
         exit when (earlier.rank, earlier.seq) >= (w.rank, w.seq);
         continue when not dblock.reserves(earlier.seq, present);
@@ -113,7 +113,7 @@ begin
         return front;
     end if;
     for waiter in select seq, shared, cap from dblock.wants
-        where key = its_key and not held and not dormant and member + 0 = any (present) order by rank, seq
+        where key = its_key and not held and not blocked_elsewhere and member + 0 = any (present) order by rank, seq
     loop
         if not waiter.shared then
             return case when dblock.shut_out(waiter.seq, present) then front else front || waiter.seq end;

@@ -11,16 +11,3 @@ declare
 begin
     return (select min(slot) from (select generate_series(0, cardinality(taken)) except select unnest(taken)) free (slot));
 end $$;
-
--- Gives a hold the higher limits that its own lock has by now. Its keys stay the same.
-create or replace function dblock.raise_limits(me int, claim_seq bigint, mutexes jsonb) returns jsonb
-language plpgsql as $$
-declare
-    raised jsonb;
-begin
-    update dblock.claims set claim = jsonb_set(claim, '{mutexes}', mutexes) where seq = claim_seq and member = me
-    returning claim into strict raised;
-    update dblock.wants w set cap = now.cap from dblock.wants_of(raised) now where w.seq = claim_seq and w.key = now.key collate "C";
-    perform dblock.announce(raised);
-    return dblock.reply('Noted', claim_seq);
-end $$;

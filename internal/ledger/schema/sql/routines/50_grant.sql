@@ -20,16 +20,16 @@ begin
             perform dblock.uncarry(array[claim_seq]);
         end if;
     end if;
-    perform dblock.stir(key) from unnest(keys) key;
+    perform dblock.recheck_blocked(key) from unnest(keys) key;
 end $$;
 
--- Enters a claim, or brings a waiting one up to date and back from aside. It keeps its place.
+-- Enters a claim, or brings a waiting one up to date and makes it active. It keeps its place. One that was turned away stays so.
 create or replace function dblock.enqueue(me int, asked jsonb) returns dblock.claims
 language plpgsql as $$
 declare
     c dblock.claims;
     before jsonb;
-    stuck_on text;
+    blocked_on text;
 begin
     select * into c from dblock.claims where member = me and ref = dblock.ref_of(asked);
     if not found then
@@ -37,18 +37,17 @@ begin
     elsif (c.claim -> 'name', c.claim -> 'owner') is distinct from (asked -> 'name', asked -> 'owner') then
         -- Only a forged annotation or owner reference comes to this. It must fail alone.
         raise unique_violation using message = 'another claim has the same reference';
-    elsif c.state = 'waiting' and (c.aside or c.paused or c.claim <> asked) then
-        before := case when not c.aside and not c.paused then c.claim end;
+    elsif c.state = 'waiting' and c.inactive is distinct from 'TurnedAway' and (c.inactive is not null or c.claim <> asked) then
+        before := case when c.inactive is null then c.claim end;
         perform dblock.drop_wants(c.seq);
-        update dblock.claims set claim = asked, blocker = null, aside = false, aside_with_lock = false, paused = false,
-            mark = null, displaced_by = null, outcome = null
+        update dblock.claims set claim = asked, blocker = null, inactive = null, displaced_by = null, outcome = null
         where seq = c.seq returning * into c;
     else
         return c;
     end if;
-    stuck_on := dblock.stuck_on(asked, me, c.rank, c.seq);
-    insert into dblock.wants (seq, key, name, shared, cap, member, rank, stuck, dormant)
-    select c.seq, w.*, me, c.rank, (w.key = stuck_on) is true, (w.shared and w.key <> stuck_on) is true from dblock.wants_of(asked) w;
+    blocked_on := dblock.blocked_on(asked, me, c.rank, c.seq);
+    insert into dblock.wants (seq, key, name, shared, cap, member, rank, blocked_here, blocked_elsewhere)
+    select c.seq, w.*, me, c.rank, (w.key = blocked_on) is true, (w.shared and w.key <> blocked_on) is true from dblock.wants_of(asked) w;
     if before is null then
         perform dblock.tell(asked, '{}', false);
     else
@@ -56,67 +55,6 @@ begin
         perform dblock.announce(before);
     end if;
     return c;
-end $$;
-
--- dblock.enqueue for a claim that wants its turn.
-create or replace function dblock.ask(me int, asked jsonb) returns bigint
-language plpgsql as $$
-declare
-    c dblock.claims;
-    its_lock text := (asked ->> 'namespace') || '/' || (asked ->> 'lock');
-begin
-    if exists (select from dblock.claims where member = me and lock = its_lock and aside_with_lock) then
-        perform dblock.bring_back(me, asked);
-    end if;
-    if asked ? 'newest' then
-        select * into c from dblock.claims where member = me and ref = dblock.ref_of(asked) and mark = 'Superseded';
-        if found then
-            return c.seq;
-        end if;
-    end if;
-    c := dblock.enqueue(me, asked);
-    if c.state <> 'waiting' then
-        raise 'the claim was granted already';
-    elsif exists (select from dblock.pauses where lock = its_lock) then
-        perform dblock.park(array[c.seq], asked);
-    end if;
-    return c.seq;
-end $$;
-
--- The claim's once key has succeeded.
-create or replace function dblock.done(asked jsonb) returns boolean
-language plpgsql as $$
-begin
-    return case when asked ? 'once' then
-        exists (select from dblock.successes where key = dblock.once_key(asked) and expires_at > clock_timestamp()) else false end;
-end $$;
-
--- How a waiter stands. Next means that it lacks only its advisory locks.
-create or replace function dblock.judge(claim_seq bigint, asked jsonb, present int[]) returns text
-language plpgsql as $$
-declare
-    waiter record;
-begin
-    select mark, paused into waiter from dblock.claims where seq = claim_seq;
-    if waiter.mark = 'Superseded' then
-        return 'Superseded';
-    elsif asked ? 'once' and dblock.done(asked) then
-        return 'Done';
-    elsif waiter.paused then
-        return 'Paused';
-    elsif dblock.moved(claim_seq, asked) then
-        return 'Moved';
-    end if;
-    if not dblock.may_run(claim_seq, present) or dblock.rekeyed(asked) then
-        return 'Waiting';
-    end if;
-    if dblock.recovering() then
-        return 'Recovering';
-    end if;
-    if (select held from dblock.ledger) + jsonb_array_length(asked -> 'mutexes') > dblock.budget() then
-        return 'BudgetFull';
-    end if;
-    return 'Next';
 end $$;
 
 -- Forgets the SQL client that a waiter no longer waits for.
@@ -145,11 +83,11 @@ language plpgsql as $$
 declare
     taken int;
 begin
-    update dblock.wants set held = true, stuck = false, dormant = false where seq = claim_seq;
+    update dblock.wants set held = true, blocked_here = false, blocked_elsewhere = false where seq = claim_seq;
     get diagnostics taken = row_count;
     update dblock.ledger set held = held + taken;
     update dblock.claims
-    set state = 'held', token = its_token, pods = its_pods, blocker = null,
+    set state = 'held', token = its_token, pods = its_pods, blocker = null, note = null,
         granted_at = clock_timestamp(), pods_at = clock_timestamp(),
         slot = case when claim @? '$.mutexes[*].limit' then dblock.free_slot(seq) end
     where seq = claim_seq;
@@ -270,17 +208,6 @@ begin
     return dblock.reply('Granted', claim_seq);
 end $$;
 
--- Records what the member has seen start under a hold. A request that an older
--- release granted also gets its workload here.
-create or replace function dblock.record_let_in(me int, claim_seq bigint, asked jsonb, its_pods jsonb) returns jsonb
-language plpgsql as $$
-begin
-    update dblock.claims set pods = its_pods, claim = claim || jsonb_strip_nulls(
-        jsonb_build_object('letIn', asked -> 'letIn', 'workload', asked -> 'workload', 'selector', asked -> 'selector'))
-    where seq = claim_seq and member = me;
-    return dblock.reply('Noted', claim_seq);
-end $$;
-
 -- Whether the history has the end of the turn that a token was for. It has only a turn's last
 -- token, and a Job or a run may have had earlier ones since it queued. Tokens are times.
 create or replace function dblock.token_ended(claim_seq bigint, its_token bigint) returns boolean
@@ -302,6 +229,7 @@ language plpgsql as $$
 declare
     c dblock.claims;
 begin
+    update dblock.claims set inactive = 'NotReady' where member = me and ref = dblock.ref_of(asked) and inactive = 'TurnedAway';
     c := dblock.enqueue(me, asked);
     -- The token comes from an object that its owner can edit. One from the far
     -- future, or another claim's, must not spoil the ledger.
@@ -333,18 +261,35 @@ begin
     else
         update dblock.claims set pods = its_pods where seq = c.seq;
     end if;
-    update dblock.claims set reasserted_at = clock_timestamp(), gaps = greatest(gaps, 1) where seq = c.seq and state <> 'ended';
+    update dblock.claims set reasserted_at = clock_timestamp(), gaps = greatest(gaps, 1), begun = true where seq = c.seq and state <> 'ended';
     return dblock.reply('Granted', c.seq);
 end $$;
 
--- Sets what the member alone knows about a hold.
-create or replace function dblock.annotate_hold(me int, claim_seq bigint, its_note text, its_blocker text, its_gaps int) returns jsonb
+-- Stores what the member alone knows about a hold. ledger.Report defines the JSON.
+create or replace function dblock.report(me int, claim_seq bigint, report jsonb) returns void
 language plpgsql as $$
 declare
-    changed jsonb;
+    before jsonb;
+    its_claim jsonb;
 begin
-    update dblock.claims set note = nullif(its_note, ''), blocker = nullif(its_blocker, ''), gaps = its_gaps
-    where seq = claim_seq and member = me returning claim into strict changed;
-    perform dblock.announce(changed);
-    return dblock.reply('Noted', claim_seq);
+    select claim into strict before from dblock.claims where seq = claim_seq and member = me;
+    update dblock.claims
+    set claim = coalesce(report -> 'claim', claim), pods = coalesce(report -> 'pods', pods),
+        note = nullif(coalesce(report ->> 'note', note), ''),
+        blocker = case when not report ? 'unblocked' then blocker end,
+        gaps = gaps + (report ? 'gap')::int,
+        begun = begun or report ? 'begun',
+        live_for = least(coalesce((report ->> 'liveFor')::bigint, live_for), asked_by)
+    where seq = claim_seq returning claim into its_claim;
+    if its_claim -> 'mutexes' <> before -> 'mutexes' then
+        update dblock.wants w set cap = now.cap from dblock.wants_of(its_claim) now where w.seq = claim_seq and w.key = now.key collate "C";
+    end if;
+    if its_claim -> 'mutexes' <> before -> 'mutexes' or report ?| '{note, unblocked, gap}' then
+        perform dblock.announce(its_claim);
+    end if;
+    if (report ->> 'liveFor')::bigint > 0 then
+        perform dblock.rouse(its_claim, array(
+            select seq from dblock.claims
+            where state = 'waiting' and inactive is null and claim ? 'whenBusy' and dblock.busy(seq, dblock.present()) order by seq));
+    end if;
 end $$;

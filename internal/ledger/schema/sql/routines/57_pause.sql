@@ -1,17 +1,4 @@
--- Pausing one lock, in every cluster. Its waiters keep their seqs and lose their wants.
-
--- told is any claim of the waiters' lock.
-create or replace function dblock.park(seqs bigint[], told jsonb) returns void
-language plpgsql as $$
-declare
-    keys text[];
-begin
-    update dblock.claims set paused = true, blocker = null where seq = any (seqs);
-    with dropped as (delete from dblock.wants where seq = any (seqs) returning key)
-    select array_agg(distinct key) into keys from dropped;
-    perform dblock.stir(key) from unnest(keys) key;
-    perform dblock.rouse_heads(told, keys);
-end $$;
+-- Pausing one lock, in every cluster.
 
 -- What to tell members with, when a lock's waiters change together.
 create or replace function dblock.sample(its_lock text, seqs bigint[]) returns jsonb
@@ -21,7 +8,7 @@ language sql stable as $$
 $$;
 
 -- Lets nobody new start through a lock, for so long or, given null, until it is resumed.
--- Pausing it again replaces the reason and the end.
+-- Of two pauses, the one that ends later stands, with its reason.
 create or replace function dblock.pause(namespace text, name text, reason text, lasts interval default null) returns void
 language plpgsql as $$
 declare
@@ -34,13 +21,15 @@ begin
         raise program_limit_exceeded using message = 'the namespace has 1,000 paused locks, which is the most';
     end if;
     insert into dblock.pauses values (its_lock, pause.reason, clock_timestamp(), clock_timestamp() + lasts)
-    on conflict (lock) do update set reason = excluded.reason, until = excluded.until;
-    seqs := array(select seq from dblock.claims where lock = its_lock and state = 'waiting' and not aside and not paused order by rank, seq);
-    perform dblock.park(seqs, dblock.sample(its_lock, seqs));
+    on conflict (lock) do update set reason = excluded.reason, until = excluded.until
+    where coalesce(excluded.until, 'infinity') >= coalesce(pauses.until, 'infinity');
+    seqs := array(select seq from dblock.claims where lock = its_lock and state = 'waiting' and inactive is null order by rank, seq);
+    perform dblock.rouse_heads(dblock.sample(its_lock, seqs), dblock.deactivate(seqs, 'Paused'));
     perform dblock.rouse(dblock.sample(its_lock, seqs), seqs);
 end $$;
 
 -- Puts back a pause that a cluster shows, unless the ledger knows of its end or of a later one. Returns whether it did.
+-- A status has whole seconds, and a pause that was made longer keeps its beginning.
 create or replace function dblock.repause(namespace text, name text, reason text, began timestamptz, ends timestamptz) returns boolean
 language plpgsql as $$
 declare
@@ -48,7 +37,8 @@ declare
 begin
     lock table dblock.turnstile in exclusive mode;
     if ends <= clock_timestamp() or began > clock_timestamp() + interval '1 day'
-        or exists (select from dblock.pauses where lock = its_lock and since >= began)
+        or exists (select from dblock.pauses where lock = its_lock and since >= began
+            and (since >= began + interval '1 second' or coalesce(until, 'infinity') >= coalesce(ends, 'infinity')))
         or exists (select from dblock.resumptions where lock = its_lock and at >= began) then
         return false;
     end if;
@@ -75,9 +65,8 @@ begin
     insert into dblock.resumptions values (its_lock, clock_timestamp()) on conflict (lock) do update set at = excluded.at;
     delete from dblock.resumptions where lock in (
         select lock from dblock.resumptions where starts_with(lock, namespace || '/') order by at desc offset 1000);
-    seqs := array(select seq from dblock.claims where lock = its_lock and state = 'waiting' and paused order by rank, seq);
-    update dblock.claims set paused = false where seq = any (seqs);
-    perform dblock.requeue(seqs, dblock.sample(its_lock, seqs));
+    seqs := array(select seq from dblock.claims where lock = its_lock and state = 'waiting' and inactive = 'Paused' order by rank, seq);
+    perform dblock.reactivate(seqs, dblock.sample(its_lock, seqs));
     perform dblock.rouse(dblock.sample(its_lock, seqs), seqs);
     return true;
 end $$;

@@ -138,5 +138,5 @@ begin
     return (
         select jsonb_agg(jsonb_build_object('cluster', cluster, 'cluster_name', cluster_name, 'reference', reference,
             'arrived', settled and id = any (present) and not dblock.elsewhere(id)) order by cluster, reference)
-        from dblock.members where cluster_name <> '' and cluster <> (select cluster from dblock.members where id = me));
+        from dblock.members where cluster_name <> '' and not resigned and cluster <> (select cluster from dblock.members where id = me));
 end $$;

@@ -32,7 +32,7 @@ declare
 begin
     select * into c from dblock.claims where seq = claim_seq;
     if c.state in ('held', 'revoked') and not dblock.unfence(c.token) then
-        update dblock.claims set outcome = coalesce(outcome, its_outcome) where seq = claim_seq;
+        update dblock.claims set outcome = coalesce(outcome, its_outcome), note = null where seq = claim_seq;
         return dblock.revoke(c, null);
     end if;
     if its_outcome is not null and (c.state in ('held', 'revoked') or c.state = 'waiting' and c.outcome is null) then
@@ -42,20 +42,20 @@ begin
     return true;
 end $$;
 
--- Removes a member's own claim. It wakes nobody: the member announces once it
--- has dropped the advisory locks, which the next holder needs.
-create or replace function dblock.finish(me int, claim_seq bigint, succeeded boolean, its_outcome text) returns jsonb
+-- Removes a member's own claim. Only the outcome Succeeded records its once key. It wakes
+-- nobody: the member announces once it has dropped the advisory locks, which the next holder needs.
+create or replace function dblock.finish(me int, claim_seq bigint, its_outcome text) returns jsonb
 language plpgsql as $$
 declare
     c dblock.claims;
 begin
     select * into strict c from dblock.claims where seq = claim_seq and member = me;
-    if succeeded and c.token is not null and c.claim ? 'once' then
+    if its_outcome = 'Succeeded' and c.token is not null and c.claim ? 'once' then
         insert into dblock.successes
         values (dblock.once_key(c.claim), clock_timestamp() + make_interval(secs => (c.claim -> 'once' ->> 'retainSeconds')::bigint))
         on conflict (key) do update set expires_at = excluded.expires_at;
     end if;
-    if not dblock.vacate(claim_seq, coalesce(its_outcome, case when c.token is null then null when succeeded then 'Succeeded' else 'Released' end)) then
+    if not dblock.vacate(claim_seq, coalesce(its_outcome, case when c.token is not null then 'Released' end)) then
         return dblock.reply('Fenced', claim_seq);
     end if;
     delete from dblock.claims where seq = claim_seq;

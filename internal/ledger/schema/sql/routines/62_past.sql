@@ -8,7 +8,7 @@ begin
     insert into dblock.turns (lock, entity, holder, cluster, cluster_name, token, queued_at, granted_at, ended_at, outcome, displaced_by, line, created, rank)
     select coalesce(c.lock, ''), c.claim ->> 'id', coalesce(c.claim ->> 'holder', ''), m.cluster, m.cluster_name, c.token, c.queued_at, c.granted_at,
         clock_timestamp(), case when c.mark in ('ForceReleased', 'TakenOver') then c.mark else coalesce(c.outcome, its_outcome) end, c.displaced_by,
-        case when c.token is not null then dblock.line_of(c.claim) end, dblock.created(c.claim, c.queued_at), c.rank
+        case when c.token is not null then dblock.line_of(c.claim) end, (c.claim #>> '{newest,created}')::bigint, c.rank
     from dblock.claims c join dblock.members m on m.id = c.member where c.seq = claim_seq;
 end $$;
 

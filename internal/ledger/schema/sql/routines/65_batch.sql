@@ -14,19 +14,15 @@ begin
         -- A waiter that was superseded may have a new seq, which its member has yet to see.
         its_seq := coalesce((select seq from dblock.claims where member = me and ref = dblock.ref_of(asked)), its_seq);
     end if;
+    if request ? 'report' then
+        perform dblock.report(me, its_seq, request -> 'report');
+    end if;
     case request ->> 'op'
     when 'acquire' then
-        its_seq := dblock.ask(me, asked);
-        if asked ? 'newest' then
-            its_seq := dblock.supersede(me, its_seq);
-        end if;
-        verdict := dblock.judge(its_seq, asked, present);
-        if verdict = 'Waiting' and asked ? 'newest' then
-            perform dblock.replace_holder(its_seq, present);
-        end if;
+        select * into verdict, its_seq from dblock.decide(me, asked, present);
         if verdict = 'Next' and request ? 'lacking' then
             perform dblock.name_blocker(its_seq, asked, request ->> 'blocker');
-            return dblock.reply(verdict, its_seq);
+            return dblock.reply_unless_busy(verdict, its_seq, asked);
         elsif verdict = 'Next' then
             if jsonb_array_length(asked -> 'mutexes') <= share is not false then
                 return jsonb_build_object('verdict', 'Locking', 'seq', its_seq);
@@ -36,13 +32,12 @@ begin
         perform dblock.unblame(its_seq, asked);
         return dblock.reply(verdict, its_seq);
     when 'release' then
-        return dblock.finish(me, its_seq, request ? 'succeeded', request ->> 'outcome');
-    when 'aside' then
-        if request ? 'dismissal' then
-            its_seq := coalesce(its_seq, dblock.ask(me, asked));
-            update dblock.claims set claim = claim || jsonb_build_object('dismissal', request -> 'dismissal') where seq = its_seq and member = me;
+        return dblock.finish(me, its_seq, request ->> 'outcome');
+    when 'deactivate' then
+        if its_seq is null then
+            its_seq := (dblock.enqueue(me, asked)).seq;
         end if;
-        return dblock.step_aside(me, its_seq, request ? 'withLock', request ->> 'outcome');
+        return dblock.deactivate_own(me, its_seq, request ->> 'reason', request -> 'dismissal', request ->> 'outcome');
     when 'admit' then
         if request ? 'idle' then
             perform dblock.give_way(its_seq);
@@ -52,12 +47,8 @@ begin
         its_seq := dblock.reassert_hold(me, asked, coalesce((request ->> 'token')::bigint, 0), request -> 'pods') #>> '{row,seq}';
         update dblock.claims set slot = (request ->> 'slot')::int where seq = its_seq and request ? 'slot';
         return dblock.reply('Granted', its_seq);
-    when 'letIn' then
-        return dblock.record_let_in(me, its_seq, asked, request -> 'pods');
-    when 'raise' then
-        return dblock.raise_limits(me, its_seq, asked -> 'mutexes');
-    when 'remark' then
-        return dblock.annotate_hold(me, its_seq, request ->> 'note', request ->> 'blocker', coalesce((request ->> 'gaps')::int, 0));
+    when 'report' then
+        return dblock.reply('Noted', its_seq);
     when 'blame' then
         return dblock.blame_client(me, its_seq);
     when 'announce' then
@@ -75,7 +66,8 @@ begin
         locked := dblock.take_locks(me, request -> 'claim' -> 'mutexes');
     end if;
     if not locked then
-        return dblock.blame_client(me, claim_seq);
+        perform dblock.blame_client(me, claim_seq);
+        return dblock.reply_unless_busy('SQLClient', claim_seq, request -> 'claim');
     end if;
     perform dblock.hold(claim_seq, dblock.new_token(), request -> 'pods');
     return dblock.reply('Granted', claim_seq);
@@ -88,7 +80,6 @@ language plpgsql as $$
 declare
     present int[];
     counted int[];
-    unsettled int[];
     sent bytea;
     request jsonb;
     reply jsonb;
@@ -103,8 +94,7 @@ declare
 begin
     perform dblock.enter(me);
     present := dblock.present();
-    unsettled := dblock.rejoining(me, present);
-    counted := present || unsettled;
+    counted := present || dblock.rejoining(me, present);
     foreach sent in array calls loop
         touched := false;
         begin
@@ -120,9 +110,9 @@ begin
                     changes := changes || request;
                     reply := reply || jsonb_build_object('yields', (
                         select member <> me from dblock.wants where key = request -> 'claim' -> 'mutexes' -> 0 ->> 'key'
-                            and not held and not dormant and member + 0 = any (present) order by rank, seq limit 1));
+                            and not held and not blocked_elsewhere and member + 0 = any (present) order by rank, seq limit 1));
                 end if;
-            elsif reply ->> 'verdict' in ('Released', 'Aside') then
+            elsif reply ->> 'verdict' in ('Released', 'Deactivated') then
                 -- A SQL client that waits has the lock as soon as it is dropped, before a later call can try.
                 if request ->> 'locks' = 'main' then
                     touched := true;
@@ -137,12 +127,6 @@ begin
                 end if;
             elsif reply ->> 'verdict' = 'Announced' then
                 changes := changes || request;
-            elsif reply ->> 'verdict' = 'Waiting' and unsettled <> '{}' then
-                -- Their holders may have ended, and their waiters may never return.
-                if exists (select from dblock.wants ours join dblock.wants theirs using (key)
-                    where ours.seq = (reply #>> '{row,seq}')::bigint and theirs.member + 0 = any (unsettled)) then
-                    reply := reply || '{"verdict": "Rejoining"}';
-                end if;
             end if;
         exception when others then
             reply := jsonb_build_object('failure', jsonb_build_object('code', sqlstate, 'message', sqlerrm), 'touched', touched);

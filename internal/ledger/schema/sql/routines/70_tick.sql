@@ -14,20 +14,6 @@ begin
     end if;
 end $$;
 
--- The holds to take over. A member that has yet to arrive at this version of the ledger
--- is absent because it is shut out, so its cluster may be alive and its holders running.
--- One that has left for another ledger, or has yet to come to this copy, may be at work elsewhere.
-create or replace function dblock.overdue(present int[]) returns setof dblock.claims
-language plpgsql as $$
-begin
-    return query select c.* from dblock.absences a join dblock.claims c on c.member = a.member
-    where c.state = 'held' and c.claim ? 'takeoverAfterSeconds' and a.member <> all (present)
-        and exists (select from dblock.members m join dblock.ledger using (version) where m.id = a.member)
-        and not dblock.elsewhere(a.member)
-        and a.since >= pg_postmaster_start_time()
-        and clock_timestamp() >= a.since + make_interval(secs => (c.claim ->> 'takeoverAfterSeconds')::bigint);
-end $$;
-
 -- Holders that clash with an older one since a re-assertion. The pause lets
 -- members first release rows that only came back because their release was lost.
 create or replace function dblock.usurpers() returns setof dblock.claims
@@ -53,9 +39,6 @@ begin
     perform dblock.tend_waits(me, present);
     for c in select * from dblock.claims where state = 'revoked' loop
         perform dblock.revoke(c, null);
-    end loop;
-    for c in select * from dblock.overdue(present) loop
-        perform dblock.revoke(c, 'TakenOver');
     end loop;
     if exists (select from dblock.usurpers()) then
         perform dblock.give_way(seq) from dblock.claims where state = 'held' and dblock.idle(claim, pods);
@@ -87,7 +70,6 @@ begin
             select from dblock.absences where member = m.id and since >= pg_postmaster_start_time()))
         or dblock.waits_due(me, present) <> '{}'
         or exists (select from dblock.claims where state = 'revoked')
-        or exists (select from dblock.overdue(present))
         or exists (select from dblock.usurpers())
         or exists (select from dblock.pauses where until <= now())
         or dblock.pruning_due()
@@ -100,7 +82,7 @@ begin
         'rejoining', dblock.rejoining(me, present),
         'siblings', (
             select jsonb_agg(jsonb_build_object('cluster', cluster, 'reference', other.reference))
-            from dblock.members other join dblock.members own using (cluster) where own.id = me and other.id <> me),
+            from dblock.members other join dblock.members own using (cluster) where own.id = me and other.id <> me and not other.resigned),
         'peers', dblock.peers(me, present),
         'read_only', current_setting('transaction_read_only')::boolean,
         'sql_waiters', case when sweep and (select held from dblock.ledger) > 0 then dblock.sql_waiters(me) end,
@@ -110,8 +92,8 @@ begin
         'recovering', dblock.recovering(),
         'recovered_at', (select recovered_at from dblock.ledger),
         'room', (select least(16, dblock.budget() - held) from dblock.ledger),
-        'marked', (select jsonb_agg(c) from dblock.claims c where member = me and mark is not null),
-        'heads', case when sweep then dblock.misblamed(me) || array(
+        'changed', (select jsonb_agg(c) from dblock.claims c where member = me and (mark is not null or displaced_by is not null or asked_by > live_for)),
+        'heads', dblock.to_decide_again(me, present, case when not sweep then 32 end) || case when sweep then dblock.misblamed(me) || array(
             select seq from dblock.claims
             where claim ? 'newest' and case when member = me and state = 'waiting' then dblock.replaceable(seq, present) is not null end) || array(
             select head from (select distinct head from unnest(keys) key, unnest(dblock.front(key, present, null)) head) front

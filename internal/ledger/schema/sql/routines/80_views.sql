@@ -34,12 +34,12 @@ select w.name as mutex,
     coalesce(c.fencer, c.blocker) as waits_for,
     c.note,
     c.slot,
-    c.paused
+    c.inactive is not distinct from 'Paused' as paused
 from (
     select seq, key, name, shared, cap, rank, held from dblock.wants
     union all
     select seq, m ->> 'key', m ->> 'name', m ? 'shared', (m ->> 'limit')::int, rank, false
-    from dblock.claims, jsonb_array_elements(claim -> 'mutexes') m where paused) w
+    from dblock.claims, jsonb_array_elements(claim -> 'mutexes') m where inactive = 'Paused') w
 join dblock.claims c on c.seq = w.seq
 join dblock.members m on m.id = c.member
 where w.key not like 'once:%'
@@ -68,7 +68,7 @@ declare
     queue bigint[] := array(
         select seq from (
             select rank, seq from dblock.wants where key = any (keys) and not held
-            union select rank, seq from dblock.claims where lock = its_lock and state = 'waiting' and not aside) waiter
+            union select rank, seq from dblock.claims where lock = its_lock and state = 'waiting' and coalesce(inactive, 'Paused') = 'Paused') waiter
         order by rank, seq);
     awaited text[] := array(
         select w.key from dblock.claims c join dblock.wants w on w.seq = c.seq

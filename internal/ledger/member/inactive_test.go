@@ -8,10 +8,14 @@ import (
 	"dblock.dev/dblock/pglock"
 )
 
-func (c *cluster) stepAside(claim ledger.Claim, withLock bool, want ledger.Verdict) *ledger.Row {
+func (c *cluster) deactivate(claim ledger.Claim, withLock bool, want ledger.Verdict) *ledger.Row {
 	c.t.Helper()
-	if got, err := c.StepAside(c.t.Context(), claim.Ref, withLock, ""); err != nil || got != want {
-		c.t.Fatalf("StepAside(%s) = %s, %v; want %s", claim.Name, got, err, want)
+	reason := ledger.InactiveNotReady
+	if withLock {
+		reason = ledger.InactiveLockUnusable
+	}
+	if got, err := c.Deactivate(c.t.Context(), claim.Ref, reason, "", nil); err != nil || got != want {
+		c.t.Fatalf("Deactivate(%s) = %s, %v; want %s", claim.Name, got, err, want)
 	}
 	return c.Lookup(claim.Ref)
 }
@@ -37,7 +41,7 @@ func (c *cluster) wantQueue(want ...string) {
 	}
 }
 
-func TestWaiterThatIsAsideBlocksNobodyAndKeepsItsPlace(t *testing.T) {
+func TestAnInactiveWaiterBlocksNobodyAndKeepsItsPlace(t *testing.T) {
 	t.Parallel()
 	db := postgres.Database(t)
 	east, west, client := join(t, db, "east"), join(t, db, "west"), db.Connect(t)
@@ -47,8 +51,8 @@ func TestWaiterThatIsAsideBlocksNobodyAndKeepsItsPlace(t *testing.T) {
 	west.acquire(b, ledger.Waiting)
 	west.acquire(c, ledger.Waiting)
 
-	if row := east.stepAside(a, false, ledger.Aside); !row.Aside || row.Granted() || row.Blocker != "" || east.HasClaims() {
-		t.Errorf("the row that is aside: %+v", row)
+	if row := east.deactivate(a, false, ledger.Deactivated); row.Queued() || row.Granted() || row.Blocker != "" || east.HasClaims() {
+		t.Errorf("the row that is inactive: %+v", row)
 	}
 	west.acquireWhenWoken(b)
 	east.wantQueue("c")
@@ -58,13 +62,13 @@ func TestWaiterThatIsAsideBlocksNobodyAndKeepsItsPlace(t *testing.T) {
 
 	east.acquire(claim("d", mutex(1)), ledger.Waiting)
 	east.wantQueue("c", "d")
-	if row := east.acquire(a, ledger.Waiting); row.Aside {
-		t.Error("the row is still aside")
+	if row := east.acquire(a, ledger.Waiting); !row.Queued() {
+		t.Error("the row is still inactive")
 	}
 	east.wantQueue("a", "c", "d")
 }
 
-func TestHoldThatStepsAsideEndsItsTokenAndWaitsInItsPlace(t *testing.T) {
+func TestAHoldThatIsDeactivatedEndsItsTokenAndWaitsInItsPlace(t *testing.T) {
 	t.Parallel()
 	db := postgres.Database(t)
 	east, west, job := join(t, db, "east"), join(t, db, "west"), db.Connect(t)
@@ -76,10 +80,10 @@ func TestHoldThatStepsAsideEndsItsTokenAndWaitsInItsPlace(t *testing.T) {
 	west.acquire(c, ledger.Waiting)
 
 	exec(t, job, fmt.Sprintf("begin; select dblock.fence(%d)", held.Token))
-	east.stepAside(a, false, ledger.Fenced)
+	east.deactivate(a, false, ledger.Fenced)
 	west.acquire(b, ledger.Waiting)
 	exec(t, job, "commit")
-	row := east.stepAside(a, false, ledger.Aside)
+	row := east.deactivate(a, false, ledger.Deactivated)
 	if row.Granted() || row.Seq != held.Seq || row.Token != 0 || len(row.Pods) != 0 || passesFence(t, job, held.Token) {
 		t.Errorf("the hold is now %+v", row)
 	}
@@ -93,7 +97,7 @@ func TestHoldThatStepsAsideEndsItsTokenAndWaitsInItsPlace(t *testing.T) {
 	}
 }
 
-func TestWaitersThatSteppedAsideWithTheirLockReturnTogether(t *testing.T) {
+func TestWaitersOfALockThatWasUnusableReturnTogether(t *testing.T) {
 	t.Parallel()
 	db := postgres.Database(t)
 	east := join(t, db, "east")
@@ -103,7 +107,7 @@ func TestWaitersThatSteppedAsideWithTheirLockReturnTogether(t *testing.T) {
 	east.acquire(holder, ledger.Granted)
 	for _, waiter := range []ledger.Claim{unfit, elsewhere, a, b} {
 		east.acquire(waiter, ledger.Waiting)
-		east.stepAside(waiter, waiter.Name != "unfit", ledger.Aside)
+		east.deactivate(waiter, waiter.Name != "unfit", ledger.Deactivated)
 	}
 	east.release(holder, false, ledger.Released)
 	east.Close()
@@ -111,19 +115,19 @@ func TestWaitersThatSteppedAsideWithTheirLockReturnTogether(t *testing.T) {
 	east = join(t, db, "east")
 	east.acquire(claim("newcomer", mutex(1)), ledger.Waiting)
 	east.wantQueue("a", "b", "newcomer")
-	if east.Lookup(b.Ref).Aside || !east.Lookup(unfit.Ref).Aside || !east.Lookup(elsewhere.Ref).Aside {
+	if !east.Lookup(b.Ref).Queued() || east.Lookup(unfit.Ref).Queued() || east.Lookup(elsewhere.Ref).Queued() {
 		t.Error("the member's rows differ from the ledger's")
 	}
 	east.acquireWhenWoken(a)
 }
 
-func TestNoRecoveryWaitsForAMemberThatResignedWithClaimsAside(t *testing.T) {
+func TestNoRecoveryWaitsForAMemberThatResignedWithInactiveClaims(t *testing.T) {
 	t.Parallel()
 	db := postgres.Database(t)
 	west := join(t, db, "west")
 	a, b, c := claim("a", mutex(1)), claim("b", mutex(1)), claim("c", mutex(1))
 	west.enqueue(a, ledger.Next)
-	west.stepAside(a, true, ledger.Aside)
+	west.deactivate(a, true, ledger.Deactivated)
 	must(t, west.Resign(t.Context()))
 	exec(t, db.Connect(t), "update dblock.ledger set history = 'before the promotion'")
 
@@ -169,16 +173,16 @@ func TestADismissedClaimFreesItsLockAndKeepsItsVerdict(t *testing.T) {
 	}
 
 	why := ledger.Dismissal{Reason: "Late", Message: "it's late"}
-	if verdict, err := east.Dismiss(t.Context(), run, why, ledger.OutcomeLockBusy); err != nil || verdict != ledger.Aside {
+	if verdict, err := east.Dismiss(t.Context(), run, why, ledger.OutcomeLockBusy); err != nil || verdict != ledger.Deactivated {
 		t.Fatalf("Dismiss = %s, %v", verdict, err)
 	}
 	newcomer := claim("newcomer", mutex(1))
-	if _, err := east.Dismiss(t.Context(), newcomer, why, ledger.OutcomeLockBusy); err != nil || !east.Lookup(newcomer.Ref).Aside {
+	if _, err := east.Dismiss(t.Context(), newcomer, why, ledger.OutcomeLockBusy); err != nil || !east.Lookup(newcomer.Ref).TurnedAway() {
 		t.Fatalf("Dismiss of a claim with no row: %v", err)
 	}
 	east.acquireWhenWoken(next)
 	east.Close()
-	if row := join(t, db, "east").Lookup(run.Ref); row == nil || !row.Aside || row.Claim.Dismissal == nil || *row.Claim.Dismissal != why {
+	if row := join(t, db, "east").Lookup(run.Ref); row == nil || !row.TurnedAway() || row.Claim.Dismissal == nil || *row.Claim.Dismissal != why {
 		t.Errorf("after a restart its row is %+v", row)
 	}
 }
