@@ -51,7 +51,7 @@ const (
 // What operators write on DBLocks, through kubectl dblock.
 const (
 	// AnnotationDraining, with any value, stops a DBLock's grants in this cluster.
-	// Holders finish, leaders step down, and waiters step aside and keep their places.
+	// Holders finish, leaders step down, and waiters keep their places and block nobody.
 	AnnotationDraining = "dblock.dev/draining"
 	// AnnotationForceRelease asks the controller to free the hold with this token.
 	// It answers by replacing the annotation with AnnotationForceReleaseResult.

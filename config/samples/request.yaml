@@ -1,7 +1,7 @@
 # One request, for work that runs outside the cluster, such as a CI pipeline:
 #
 #   kubectl wait --for=condition=Acquired dblock/deploy-42 --timeout=10m
-#   ./deploy
+#   ./deploy && kubectl annotate dblock deploy-42 dblock.dev/outcome=Succeeded
 #   kubectl delete dblock deploy-42
 apiVersion: dblock.dev/v1alpha1
 kind: DBLock

@@ -69,7 +69,7 @@ func (k *keeper) Session() context.Context {
 }
 
 // HasClaims reports whether the ledger had claims of ours when we last saw it.
-// Those that are aside can wait for our return.
+// Those that are inactive can wait for our return.
 func (k *keeper) HasClaims() bool { return k.member != nil && k.member.HasClaims() }
 
 func (k *keeper) Publish(ctx context.Context, wanted *pgx.ConnConfig, problem *cause.Cause) (well bool) {

@@ -56,7 +56,7 @@ func TestALongQueueCostsNoMoreThanAShortOne(t *testing.T) {
 // pagesRead is by call, for those that a handoff makes.
 func pagesRead(t *testing.T, conn *pgx.Conn) map[string]int {
 	read := map[string]int{}
-	for _, call := range []string{"may_run(1, '{1}')", "may_run(20, '{1}')", "heads('1', '{1}')", "front('1', '{1}', null)", "pinned('1', false, 1, 0, 400)", "stir('2')", "usurpers()"} {
+	for _, call := range []string{"may_run(1, '{1}')", "may_run(20, '{1}')", "heads('1', '{1}')", "front('1', '{1}', null)", "pinned('1', false, 1, 0, 400)", "recheck_blocked('2')", "usurpers()"} {
 		// The first call also reads the catalog.
 		exec(t, conn, "select dblock."+call)
 		plans := value[[]struct {

@@ -1,0 +1,158 @@
+package integration
+
+import (
+	"testing"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"dblock.dev/dblock/api/v1alpha1"
+)
+
+const toSuspend, toResume = `{"spec": {"suspend": true}}`, `{"spec": {"suspend": false}}`
+
+func TestARunWhosePodsWereCollectedIsNoNewcomer(t *testing.T) {
+	e := setup(t)
+	e.create(withPolicy(newLock(orders), v1alpha1.Policy{WhenBusy: v1alpha1.WhenBusySkip}))
+	owner := e.createOwner(jobSet, "train")
+	first := e.step(owner, "first")
+	e.exit(e.awaitStart("pod/first"), 0)
+	e.delete(first)
+	e.awaitGone(first)
+	e.patch(owner, toSuspend)
+	e.awaitLedger(e.db)
+	e.create(newJob("holder", orders))
+	holder := e.awaitStart("job/holder")
+	e.restartController()
+	e.patch(owner, toResume)
+	e.step(owner, "second")
+	e.awaitQueue(orders, "job/holder", nameOf(owner))
+	e.create(newJob("newcomer", orders))
+	e.awaitVerdict("newcomer", batchv1.JobComplete, v1alpha1.ReasonSkipped)
+	e.exit(holder, 0)
+	e.awaitStart("pod/second")
+}
+
+func TestASuspendedWaiterKeepsItsPlaceAndItsTimeout(t *testing.T) {
+	e := setup(t)
+	patient, hurried := newJob("patient", orders), newJob("hurried", orders, annotated(v1alpha1.AnnotationWaitTimeout, "3600"))
+	e.create(newLock(orders), newJob("holder", orders))
+	e.awaitStart("job/holder")
+	for _, job := range []*batchv1.Job{patient, hurried, newJob("later", orders)} {
+		e.enqueue(job)
+	}
+	for _, job := range []*batchv1.Job{patient, hurried} {
+		e.patch(job, toSuspend)
+		e.awaitPods(job.Name, 0)
+	}
+	e.awaitQueue(orders, "job/holder", "job/later")
+	_, err := e.db.Connect(t).Exec(t.Context(), "update dblock.claims set queued_at = queued_at - interval '2 hours'")
+	e.must(err)
+	e.restartController()
+	e.patch(hurried, toResume)
+	e.patch(patient, toResume)
+	e.awaitVerdict("hurried", batchv1.JobFailed, v1alpha1.ReasonWaitTimeout)
+	e.awaitQueue(orders, "job/holder", "job/patient", "job/later")
+}
+
+func TestASuspendedOwnerTakesNoTurnAndOneThatStopsItsPodsGivesItUp(t *testing.T) {
+	e := setup(t)
+	e.create(newLock(orders))
+	flow := e.createOwner(workflow, "deploy")
+	e.patch(flow, toSuspend)
+	e.step(flow, "build")
+	e.wantMention(e.awaitPodReason("build", v1alpha1.ReasonWaitingForWorkload).Message, "workflow/deploy is suspended")
+
+	spark := e.createOwner(sparkApplication, "report")
+	driver := e.step(spark, "driver")
+	e.awaitStart("pod/driver")
+	e.patch(flow, toResume)
+	e.awaitQueue(orders, nameOf(spark), nameOf(flow))
+	e.patch(spark, toSuspend)
+	e.delete(driver)
+
+	// A workflow that has begun only waits to be resumed, as for an approval.
+	e.exit(e.awaitStart("pod/build"), 0)
+	e.patch(flow, toSuspend)
+	e.create(newJob("next", orders))
+	e.awaitHoldersNote(orders, "between steps")
+	e.wantNoStart("job/next")
+}
+
+func TestEachAttemptOfASparkApplicationIsANewClaim(t *testing.T) {
+	e := setup(t)
+	e.create(newLock(orders), newJob("holder", orders))
+	holder, spark := e.awaitStart("job/holder"), e.createOwner(sparkApplication, "stream")
+	e.patch(spark, `{"spec": {"restartPolicy": {"type": "Always"}}}`)
+	e.step(spark, "first", annotated(v1alpha1.AnnotationWaitTimeout, "1"))
+	e.awaitTurnedAway("first", corev1.PodFailed, v1alpha1.ReasonWaitTimeout)
+	e.step(spark, "second")
+	e.awaitQueue(orders, "job/holder", nameOf(spark))
+	e.exit(holder, 0)
+	e.awaitStart("pod/second")
+}
+
+func TestAChildSharesTheTurnOfAnAncestorThatHasItsLock(t *testing.T) {
+	t.Parallel()
+	for _, s := range []system{workflow, pipelineRun} {
+		t.Run(s.Kind, func(t *testing.T) {
+			e := setup(t)
+			e.create(newLock(orders), newLock("other"))
+			parent := e.createOwner(s, "parent", holdFor(s.Kind))
+			first := e.step(parent, "first")
+			run := e.awaitStart("pod/first")
+			e.exit(run, 0)
+			e.delete(first)
+			e.awaitGone(first)
+			e.enqueue(newJob("next", orders))
+
+			child := e.createOwner(s, "child", holdFor(s.Kind), e.ownedBy(parent))
+			e.step(e.createOwner(s, "grandchild", e.ownedBy(child)), "deep")
+			e.share(nameOf(parent), "pod/deep")
+			deep := e.awaitStart("pod/deep")
+			if deep.Token != run.Token {
+				t.Errorf("the parent has the token %d, and its grandchild %d", run.Token, deep.Token)
+			}
+			apart := e.createOwner(s, "apart", holdFor(s.Kind), e.ownedBy(parent))
+			e.create(newPod("elsewhere", "other", e.ownedBy(apart)))
+			e.awaitQueue("other", nameOf(apart))
+			e.setStatus(parent, s.succeeded)
+			e.handOver(deep, 0)
+		})
+	}
+}
+
+func TestAnAnnotationThatReachesItsOwnerLateCounts(t *testing.T) {
+	e := setup(t)
+	e.create(newLock(orders), newJob("holder", orders))
+	holder, owner := e.awaitStart("job/holder"), e.createOwner(pipelineRun, "deploy")
+	assistant := newStatefulSet("assistant", orders)
+	assistant.OwnerReferences = newPod("", "", e.ownedBy(owner)).OwnerReferences
+	e.create(assistant, newPod("early", orders, e.ownedBy(owner)))
+	e.awaitCounts(orders, 1, 2)
+	e.annotate(owner, v1alpha1.AnnotationHoldFor, "PipelineRun")
+	e.awaitQueue(orders, "job/holder", nameOf(owner))
+	e.share(nameOf(owner), "pod/assistant-0", "pod/early")
+	e.exit(holder, 0)
+	e.awaitStart("pod/assistant-0")
+	e.awaitStart("pod/early")
+}
+
+func TestAnAcquireThatIsKilledWhileItWaitsDoesNotHoldForEver(t *testing.T) {
+	e := setup(t)
+	e.create(newLock(orders))
+	e.startPlugin("acquire", orders, "--name", "holder", "--holder", "holder").wantExit(0)
+	killed := e.startPlugin("acquire", orders, "--name", "killed", "--holder", "killed")
+	e.awaitWaiting("killed")
+	e.must(killed.Process.Kill())
+	e.create(newJob("next", orders))
+	e.awaitQueue(orders, "holder", "killed", "job/next")
+
+	var holder v1alpha1.DBLock
+	if e.must(e.get("holder", &holder)); holder.Lease() != 0 {
+		t.Errorf("an acquire that has returned leaves a lease of %s", holder.Lease())
+	}
+	e.delete(&holder)
+	e.awaitEnd("killed", v1alpha1.PhaseFailed, v1alpha1.ReasonLeaseExpired)
+	e.awaitStart("job/next")
+}
