@@ -70,7 +70,10 @@ func (a *attempt) play(ctx context.Context, script script) error {
 	defer a.cluster.observer.forget(a.claim.Name)
 	err := script(ctx, a)
 	s, _ := a.cluster.observer.look(a.claim.Name)
-	a.claim.Queued, a.claim.Told = s.queued, s.told
+	a.claim.Queued, a.claim.Told, a.claim.Complete = s.queued, s.told, s.complete
+	if !s.halted.IsZero() {
+		a.claim.Halted = []history.Span{{From: s.halted}}
+	}
 	// Each replica reaches the database at an address of its own. To a new leader, a server that has restarted since is another database.
 	a.claim.Moved = slices.Contains(s.told, v1alpha1.ReasonLockChanged)
 	if s.started || a.ran {

@@ -107,7 +107,7 @@ func (l *lock) id(lane, n int) string {
 func (l *lock) claim(name, id string) *history.Claim {
 	spec := l.spec
 	claim := &history.Claim{
-		Name: name, Lock: l.name, Parallelism: 1, OnGap: history.GapPolicyOf(spec),
+		Name: name, Lock: l.name, Parallelism: 1, OnGap: history.GapPolicyOf(spec), Skips: spec.WhenBusy == v1alpha1.WhenBusySkip,
 		MayGiveUp: spec.WhenBusy != "" || spec.WaitTimeoutSeconds > 0 || spec.MaxHoldSeconds > 0,
 	}
 	if spec.MaxHoldSeconds > 0 {

@@ -45,6 +45,8 @@ type sight struct {
 	request *v1alpha1.DBLock
 	// queued is when it was first told to wait its turn.
 	queued time.Time
+	// complete is when its work was first shown as done, and halted when its bare pod was first seen deleted or ended.
+	complete, halted time.Time
 	// told has the reasons that it was given.
 	told []string
 	// token is the latest that it was given.
@@ -116,6 +118,7 @@ func (o *observer) see(object any, gone bool) {
 	}
 	v.seen = true
 	var reason, message string
+	var complete, halted bool
 	switch object := object.(type) {
 	case *corev1.Pod:
 		if v.pods[object.Name] = object; gone {
@@ -124,6 +127,8 @@ func (o *observer) see(object any, gone bool) {
 		token, _ := strconv.ParseInt(object.Annotations[v1alpha1.AnnotationToken], 10, 64)
 		v.token = max(v.token, token)
 		v.started = v.started || object.Spec.NodeName != "" && object.Status.StartTime != nil
+		complete = object.Status.Phase == corev1.PodSucceeded && object.Spec.NodeName == ""
+		halted = len(object.OwnerReferences) == 0 && (object.DeletionTimestamp != nil || hasEnded(v.sight))
 		for _, condition := range object.Status.Conditions {
 			if condition.Type == v1alpha1.PodConditionAcquired {
 				reason, message = condition.Reason, condition.Message
@@ -133,6 +138,7 @@ func (o *observer) see(object any, gone bool) {
 		if v.job = object; gone {
 			v.job = nil
 		}
+		complete = jobIs(object, batchv1.JobComplete)
 	case *v1alpha1.DBLock:
 		if v.request = object; gone {
 			v.request = nil
@@ -143,6 +149,12 @@ func (o *observer) see(object any, gone bool) {
 				reason = v1alpha1.ReasonSessionLost
 			}
 		}
+	}
+	if complete && v.complete.IsZero() {
+		v.complete = time.Now()
+	}
+	if halted && v.halted.IsZero() {
+		v.halted = time.Now()
 	}
 	if reason != "" && !slices.Contains(v.told, reason) {
 		v.told = append(slices.Clip(v.told), reason)
@@ -155,6 +167,12 @@ func (o *observer) see(object any, gone bool) {
 	case v.changed <- struct{}{}:
 	default:
 	}
+}
+
+func jobIs(job *batchv1.Job, kinds ...batchv1.JobConditionType) bool {
+	return slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
+		return c.Status == corev1.ConditionTrue && slices.Contains(kinds, c.Type)
+	})
 }
 
 func (s sight) gone() bool { return s.seen && len(s.pods) == 0 && s.job == nil && s.request == nil }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"slices"
 	"strconv"
 	"time"
 
@@ -126,11 +125,7 @@ func (a *attempt) job(pod *corev1.Pod, parallelism, completions int32) *batchv1.
 }
 
 func (a *attempt) finishJob(ctx context.Context) error {
-	_, err := a.await(ctx, func(s sight) bool {
-		return s.job != nil && slices.ContainsFunc(s.job.Status.Conditions, func(c batchv1.JobCondition) bool {
-			return c.Status == corev1.ConditionTrue && (c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed)
-		})
-	})
+	_, err := a.await(ctx, func(s sight) bool { return s.job != nil && jobIs(s.job, batchv1.JobComplete, batchv1.JobFailed) })
 	if err != nil {
 		return err
 	}

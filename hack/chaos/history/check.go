@@ -21,7 +21,8 @@ const (
 	Leadership Rule = "leadership"
 	Progress   Rule = "progress"
 	FreeLock   Rule = "free lock"
-	Skips      Rule = "skips"
+	WorkDone   Rule = "work done"
+	BusyLock   Rule = "busy lock"
 	Retries    Rule = "retries"
 	Stops      Rule = "stops"
 	Endings    Rule = "endings"
@@ -33,8 +34,8 @@ const (
 
 // Rules lists them all.
 var Rules = []Rule{
-	Exclusion, SQLClients, TokenOrder, Fencing, Fairness, RunOnce, Leadership, Progress, FreeLock, Skips, Retries, Stops, Endings,
-	Newest, Pauses, Slots, Records,
+	Exclusion, SQLClients, TokenOrder, Fencing, Fairness, RunOnce, Leadership, Progress, FreeLock, WorkDone, BusyLock, Retries, Stops,
+	Endings, Newest, Pauses, Slots, Records,
 }
 
 // Verdict is what Check found.
@@ -65,10 +66,12 @@ func Check(h *History) Verdict {
 	c.checkElection()
 	c.checkProgress()
 	c.checkFreeLocks()
-	c.checkSkips()
+	c.checkWork()
+	c.checkBusy()
 	c.checkRetries()
 	c.checkStops()
 	c.checkGaps()
+	c.checkTakeovers()
 	c.checkEndings()
 	c.checkNewest()
 	c.checkPauses()

@@ -327,22 +327,6 @@ func TestFreeLock(t *testing.T) {
 	}.check(t, FreeLock)
 }
 
-func TestSkips(t *testing.T) {
-	skipped := func(want Mutex) *Claim {
-		return idle(want).tell(v1alpha1.ReasonSkipped).with(func(c *Claim) { c.MayGiveUp = true })
-	}
-	cases{
-		bad: map[string]*History{
-			"on a free lock":  of(skipped(exclusive), ran(1, 1, 5, another)),
-			"beside a reader": of(skipped(shared), ran(1, 1, 5, shared)),
-		},
-		good: map[string]*History{
-			"behind a holder":     of(skipped(exclusive), ran(1, 1, 5, exclusive)),
-			"behind a SQL client": of(skipped(exclusive)).sqlHold(1, 5),
-		},
-	}.check(t, Skips)
-}
-
 func TestRetries(t *testing.T) {
 	job := func() *Claim {
 		return ran(1, 1, 2, exclusive).again(3, 7, 8).with(func(c *Claim) { c.KeepsTurn = true })

@@ -67,6 +67,8 @@ type Claim struct {
 	Parallelism int
 	// Once is its run-once key, if it has one.
 	Once string `json:",omitempty"`
+	// Skips means that its lock has whenBusy: Skip.
+	Skips bool `json:",omitempty"`
 	// MayGiveUp means that its policy can end it before it runs.
 	MayGiveUp bool `json:",omitempty"`
 	// MayStop has the reasons for which dblock has a right to stop it, beside that of OnGap.
@@ -88,6 +90,8 @@ type Claim struct {
 	Unready []Span `json:",omitempty"`
 	// Idle are the times in which it may hold, though it runs nothing.
 	Idle []Span `json:",omitempty"`
+	// Halted are times in which its objects were deleted, suspended or ended, so that it was no live holder.
+	Halted []Span `json:",omitempty"`
 	// Overridden is before a force release or a takeover, which voids its guarantees.
 	Overridden time.Time `json:",omitzero"`
 
@@ -98,6 +102,9 @@ type Claim struct {
 	// Withdrawn is before its owner deleted it, without waiting for it to run.
 	Withdrawn time.Time `json:",omitzero"`
 	Finished  time.Time `json:",omitzero"`
+	// Complete is after its owner was shown its work as done: its Job was Complete, its request
+	// was Skipped, or a pod of it succeeded with no node.
+	Complete time.Time `json:",omitzero"`
 	// Ended is after its request was deleted, or a pod of its run was turned away.
 	Ended time.Time `json:",omitzero"`
 
@@ -233,6 +240,11 @@ func (s Span) overlaps(other Span) bool { return s.From.Before(other.To) && othe
 func (s Span) has(t time.Time) bool     { return !t.Before(s.From) && !t.After(s.To) }
 func (s Span) covers(other Span) bool   { return !other.From.Before(s.From) && !other.To.After(s.To) }
 func (s Span) String() string           { return clock(s.From) + " to " + clock(s.To) }
+
+// within is the part of a span that another has too. If there is none, it ends before it begins.
+func (s Span) within(other Span) Span {
+	return Span{latest(s.From, other.From), slices.MinFunc([]time.Time{s.To, other.To}, time.Time.Compare)}
+}
 
 func clock(t time.Time) string {
 	if t.Equal(never) {

@@ -6,31 +6,14 @@ import (
 	"dblock.dev/dblock/api/v1alpha1"
 )
 
-// checkSkips requires that a claim was turned away as busy only if something else
-// wanted one of its mutexes at the time. After a fault, a hold can outlast its claim.
-func (c *checker) checkSkips() {
-	for _, claim := range c.Claims {
-		if !claim.told(v1alpha1.ReasonSkipped, v1alpha1.ReasonLockBusy) {
-			continue
-		}
-		asking := Span{claim.Created, orNever(claim.Finished)}
-		busy := slices.ContainsFunc(c.Claims, func(other *Claim) bool {
-			return other != claim && other.life().overlaps(asking) && rivals(claim, other)
-		}) || slices.ContainsFunc(c.SQLHolds, func(hold SQLHold) bool { return hold.overlaps(asking) && claim.wantsOne(hold.Mutex) })
-		c.judge(Skips, busy || c.exempt(Skips, c.disturbed(asking)), "%s was turned away at %s, from a free lock", claim, clock(claim.Finished))
-	}
-}
-
 func (c *Claim) wantsOne(mutexes ...string) bool {
 	return slices.ContainsFunc(c.wants(), func(want Mutex) bool { return slices.Contains(mutexes, want.Name) })
 }
 
-// rivals reports whether one claim can keep the other waiting.
-func rivals(a, b *Claim) bool {
-	return slices.ContainsFunc(a.wants(), func(want Mutex) bool {
-		return slices.ContainsFunc(b.wants(), func(other Mutex) bool {
-			return want.Name == other.Name && (conflict(want, other) || want.Limit+other.Limit > 0)
-		})
+// contend reports whether holders of some mutexes can keep out a claim that wants others.
+func contend(held, wanted []Mutex) bool {
+	return slices.ContainsFunc(held, func(a Mutex) bool {
+		return slices.ContainsFunc(wanted, func(b Mutex) bool { return a.Name == b.Name && (conflict(a, b) || a.Limit+b.Limit > 0) })
 	})
 }
 
@@ -107,6 +90,26 @@ func (c *checker) checkGaps() {
 				}
 			}
 		}
+	}
+}
+
+// checkTakeovers requires that a hold was taken over only if a claim of another cluster waited for it while its own was absent.
+func (c *checker) checkTakeovers() {
+	for _, claim := range c.Claims {
+		recorded := claim.Records != nil && slices.ContainsFunc(*claim.Records, func(r Record) bool { return r.Outcome == v1alpha1.ReasonTakenOver })
+		if !recorded && !claim.told(v1alpha1.ReasonTakenOver) {
+			continue
+		}
+		needed := slices.ContainsFunc(c.Claims, func(other *Claim) bool {
+			// A Job may queue again, so it can be waiting until its last run.
+			until := orNever(other.Finished)
+			if len(other.Runs) > 0 && !other.Interrupted {
+				until = other.Runs[len(other.Runs)-1].From
+			}
+			waited := Span{other.Created, until}.within(claim.life())
+			return other.Cluster != claim.Cluster && contend(claim.wants(), other.wants()) && waited.From.Before(waited.To) && !c.connected(claim.Cluster, waited)
+		})
+		c.judge(Stops, needed, "%s was taken over, and no waiter needed that", claim)
 	}
 }
 

@@ -30,6 +30,8 @@ func (c *checker) checkOnce() {
 		case len(claim.Runs) > 0 && done.claim != nil:
 			last := claim.Runs[len(claim.Runs)-1].From
 			c.judge(RunOnce, last.Before(done.at), "%s ran key %s at %s, after %s had succeeded at %s", claim, claim.Once, clock(last), done.claim, clock(done.at))
+		// The rules of work done and of newest wins judge these.
+		case claim.Skips && !claim.told(v1alpha1.ReasonAlreadyDone), claim.displaced():
 		case claim.told(v1alpha1.ReasonAlreadyDone), len(claim.Runs) == 0 && !claim.Finished.IsZero() && claim.Withdrawn.IsZero() && claim.Overridden.IsZero() && !c.toldToStop(claim):
 			c.judge(RunOnce, orNever(done.at).Before(orNever(claim.Finished)), "%s was skipped, but key %s had not succeeded", claim, claim.Once)
 		}

@@ -22,6 +22,8 @@ func TestNewest(t *testing.T) {
 			"by another lock":           of(dropped(1), ran(1, 3, 4, exclusive).pushed(2).with(func(c *Claim) { c.Lock = "other" })),
 			"an older one runs later":   of(ran(1, 3, 4, exclusive).pushed(2), ran(2, 5, 6, exclusive).pushed(1)),
 			"an older waiter is spared": of(holder(), ran(2, 6, 7, exclusive).pushed(1).queued(2), ran(3, 8, 9, exclusive).pushed(3).queued(4)),
+			"by a duplicate":            of(holder().pushed(0).once("k").succeeded(), dropped(2), idle(exclusive).pushed(3).once("k").tell(v1alpha1.ReasonAlreadyDone)),
+			"by its own duplicate":      of(dropped(1).once("k"), ran(1, 3, 4, exclusive).pushed(2).once("k")),
 			"dropped in silence":        of(idle(exclusive).pushed(1)),
 		},
 		good: map[string]*History{

@@ -34,23 +34,13 @@ func (c *checker) excusesFor(claim *Claim) []Span {
 	for _, fault := range c.Faults {
 		excuses = append(excuses, fault.Span)
 	}
-	// It may wait behind a waiter that waits for another mutex, and so on.
-	var linked, unvisited []string
-	link := func(claim *Claim) {
-		for _, want := range claim.wants() {
-			if !slices.Contains(linked, want.Name) {
-				linked, unvisited = append(linked, want.Name), append(unvisited, want.Name)
-			}
-		}
-	}
-	link(claim)
-	for ; len(unvisited) > 0; unvisited = unvisited[1:] {
-		for _, t := range c.turns[unvisited[0]] {
+	linked := c.linkedTo(claim)
+	for _, mutex := range linked {
+		for _, t := range c.turns[mutex] {
 			excuses = append(excuses, t.Span)
 		}
-		for _, other := range c.claimsOn[unvisited[0]] {
+		for _, other := range c.claimsOn[mutex] {
 			excuses = append(excuses, other.Idle...)
-			link(other)
 		}
 	}
 	for _, hold := range c.SQLHolds {
@@ -59,6 +49,24 @@ func (c *checker) excusesFor(claim *Claim) []Span {
 		}
 	}
 	return excuses
+}
+
+// linkedTo returns the mutexes that can keep a claim waiting. It may wait behind a waiter that waits for another mutex, and so on.
+func (c *checker) linkedTo(claim *Claim) (linked []string) {
+	link := func(claim *Claim) {
+		for _, want := range claim.wants() {
+			if !slices.Contains(linked, want.Name) {
+				linked = append(linked, want.Name)
+			}
+		}
+	}
+	link(claim)
+	for i := 0; i < len(linked); i++ {
+		for _, other := range c.claimsOn[linked[i]] {
+			link(other)
+		}
+	}
+	return linked
 }
 
 // longestOutside returns the longest stretch of whole that none of parts touches.
