@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dblock.dev/dblock/api/v1alpha1"
@@ -45,6 +46,8 @@ type actor struct {
 	running        int
 	// external: its request's holder is no pod.
 	external bool
+	// silent: its holder states no outcome if its work fails, as if it had died and someone else had deleted its request.
+	silent bool
 	// unplaced: its place in the queue has been lost, with the objects or the row that had it.
 	unplaced bool
 	// restored: its objects were brought back from a backup. copied is then the actor for those in a clone, if any.
@@ -88,7 +91,7 @@ func (e *episode) newActor(l *lock, shape shape) *actor {
 }
 
 func (e *episode) newActorIn(s *site, l *lock, shape shape) *actor {
-	a := &actor{site: s, lock: l, pods: map[string]*corev1.Pod{}, owed: 1}
+	a := &actor{site: s, lock: l, pods: map[string]*corev1.Pod{}, owed: 1, silent: e.Chance(2)}
 	// Ids change slowly, so that duplicates come close together.
 	a.id = strconv.Itoa(len(e.actors)**claimsEach/(*claimsEach+e.crowd)/40 + e.Rand.IntN(3))
 	a.Claim = l.claim(fmt.Sprintf("c%d", len(e.actors)), a.id)
@@ -177,7 +180,44 @@ func (a *actor) changed(o client.Object, gone bool) {
 			a.tell(condition.Reason, "its status: "+condition.Message)
 		}
 	}
+	if a.Complete.IsZero() && showsDone(o) {
+		a.Complete = time.Now()
+	}
+	last := len(a.Halted) - 1
+	if was := last >= 0 && a.Halted[last].To.IsZero(); a.halted() && !was {
+		a.Halted = append(a.Halted, history.Span{From: time.Now()})
+	} else if !a.halted() && was {
+		a.Halted[last].To = time.Now()
+	}
 	a.lookSoon()
+}
+
+// showsDone reports whether an object tells its owner that work is done, where that may be dblock's doing.
+func showsDone(o client.Object) bool {
+	switch o := o.(type) {
+	case *corev1.Pod:
+		return o.Status.Phase == corev1.PodSucceeded && o.Spec.NodeName == "" && object.JobUIDOf(o) == ""
+	case *batchv1.Job:
+		return kubemodel.JobIs(o, batchv1.JobComplete)
+	case *v1alpha1.DBLock:
+		return o.Status.Phase == v1alpha1.PhaseSkipped
+	default:
+		return false
+	}
+}
+
+// halted reports whether the object that stands for the claim is deleted, suspended or ended.
+func (a *actor) halted() bool {
+	switch {
+	case a.manifest != nil:
+		return a.request == nil || object.Deleting(a.request)
+	case a.job != nil:
+		return object.Deleting(a.job) || ptr.Deref(a.job.Spec.Suspend, false) || len(a.job.Status.Conditions) > 0
+	case a.owner != nil:
+		return a.owner.Object["status"] != nil
+	default:
+		return !slices.ContainsFunc(a.sortedPods(), func(pod *corev1.Pod) bool { return !object.Deleting(pod) && !object.Terminal(pod) })
+	}
 }
 
 func (a *actor) lookSoon() {
@@ -354,8 +394,8 @@ func (a *actor) release(succeeded bool) {
 	kubemodel.Edit(a.site.Cluster, a.request, func(r *v1alpha1.DBLock) {
 		if succeeded {
 			saySucceeded(r)
-		} else {
-			object.Annotate(r, v1alpha1.AnnotationFailed, "")
+		} else if !a.silent {
+			object.Annotate(r, v1alpha1.AnnotationOutcome, "Failed")
 		}
 	})
 	a.Remove(a.request)
@@ -363,6 +403,5 @@ func (a *actor) release(succeeded bool) {
 
 // saySucceeded does to a request what the plugin does after a success.
 func saySucceeded(request *v1alpha1.DBLock) {
-	delete(request.Annotations, v1alpha1.AnnotationFailed)
 	object.Annotate(request, v1alpha1.AnnotationOutcome, "Succeeded")
 }

@@ -109,7 +109,7 @@ func (e *episode) crashUnderTwoSecrets(name string) bool {
 		for i, l := range locks {
 			e.After(time.Duration(i)*500*time.Millisecond, "a claim comes through the Secret "+l.name, func() {
 				if !e.tenantGone {
-					e.newActorIn(holder.site, l, quietPodAt(0))
+					e.newActorIn(holder.site, l, quietPod.at(0))
 				}
 			})
 		}
@@ -142,8 +142,7 @@ func (e *episode) challengeHolders() {
 
 // evict deletes a pod that takes longer to stop than its Job takes to replace it.
 func (e *episode) evict(name string) bool {
-	a := e.newActor(e.lock("evicted"), pick(e,
-		shape{"a Job", func(a *actor) { e.must(a.Add(a.newJob(true))) }}, quietJobRequest, shape{"a request that a Job joins", (*actor).joinedJob}))
+	a := e.newActor(e.lock("evicted"), pick(e, quietJob, quietJobRequest, shape{"a request that a Job joins", (*actor).joinedJob}))
 	a.runFor, a.shutdown = 2*time.Second, 14*time.Second
 	a.started = func() {
 		a.started, a.runFor, a.shutdown = nil, 0, 0

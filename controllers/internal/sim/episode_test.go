@@ -91,7 +91,7 @@ func (e *episode) run() {
 	}
 	e.Run(2*time.Second, nil)
 	e.calmFrom = time.Now().Add(busyFor)
-	for left := *claimsEach; left > 0; {
+	for left := *claimsEach - policyClaims; left > 0; {
 		claims := min(left, pick(e, 1, 1, 1, 1, 1, 2, 5))
 		e.After(e.Between(0, busyFor), "claims come", func() { e.come(claims) })
 		left -= claims
@@ -103,6 +103,10 @@ func (e *episode) run() {
 	e.After(e.Between(0, busyFor), "a claim is to wait twice", e.waitTwice)
 	e.After(e.Between(0, busyFor), "claims are to be hurried", e.hurry)
 	e.After(e.Between(0, busyFor), "a pod is to be kept back", e.overtakeGated)
+	e.After(e.Between(0, busyFor), "work is to be repeated", e.repeatWork)
+	e.After(e.Between(0, busyFor), "a holder is to be replaced", e.replaceByForce)
+	e.After(e.Between(0, busyFor), "a request is to go in silence", e.deleteInSilence)
+	e.After(e.Between(0, busyFor), "a waiter is to be suspended", e.suspendWaiter)
 	stopped := false
 	e.every(200*time.Millisecond, "an application locks", &stopped, e.lockAsApplication)
 	e.every(150*time.Millisecond, "a writer fences", &stopped, e.fence)

@@ -42,6 +42,7 @@ var faultKinds = []faultKind{
 	{"a parallel Job loses a pod", (*episode).loseSibling},
 	{"an opening lands after its release", (*episode).delayOpening},
 	{twoSecrets, (*episode).crashUnderTwoSecrets},
+	{"crash under a backlog that skips", (*episode).crashUnderBacklog},
 	{"force release", (*episode).forceRelease},
 	{"a slow pod evicted", (*episode).evict},
 	{"held requests replaced", (*episode).replaceRequests},
@@ -210,12 +211,19 @@ func (a *actor) override(reason string) {
 func (e *episode) takeOver(name string) bool {
 	const away = takeoverAfter + 6*time.Second
 	s := pick(e, e.sites[:]...)
-	if s.process.dead || !e.upheaval(away) {
+	if s.process.dead || !e.upheaval(away+time.Second) {
 		return false
 	}
-	e.fault(s.Name+" is cut off", name, away+3*time.Second)
-	e.each(func(a *actor) bool { return a.site == s && a.lock.spec.TakeoverAfterSeconds > 0 }, func(a *actor) { a.override(v1alpha1.ReasonTakenOver) })
-	s.process.crashFor(away)
+	// Of two long holders, only one gets a waiter.
+	for _, l := range []string{"wanted", "unwanted"} {
+		e.newActorIn(s, e.lock(l), quietPod).runFor = away
+	}
+	e.After(time.Second, s.Name+" is about to be cut off", func() {
+		e.fault(s.Name+" is cut off", name, away+3*time.Second)
+		e.each(func(a *actor) bool { return a.site == s && a.lock.spec.TakeoverAfterSeconds > 0 }, func(a *actor) { a.override(v1alpha1.ReasonTakenOver) })
+		s.process.crashFor(away)
+		e.newActorIn(e.other(s), e.lock("wanted"), quietPod)
+	})
 	return true
 }
 

@@ -126,7 +126,6 @@ func (a *actor) joinedRequest() {
 	e, g := a.e, a.newGroup(2)
 	request := a.newRequest(v1alpha1.HolderExternal)
 	guest := func(pod *corev1.Pod) { pod.Labels[v1alpha1.LabelLock] = a.Name }
-	object.Annotate(request, v1alpha1.AnnotationFailed, "")
 	early := e.Chance(3)
 	if a.owed = 2; early {
 		// Its holder never says that it succeeded.
@@ -165,7 +164,6 @@ func (a *actor) joinedRequest() {
 // joinedJob is a pipeline whose work is a Job, whose pods join its request.
 func (a *actor) joinedJob() {
 	g, request, job := a.newGroup(1), a.newRequest(v1alpha1.HolderExternal), a.newJob(true)
-	object.Annotate(request, v1alpha1.AnnotationFailed, "")
 	job.Spec.Template.Labels[v1alpha1.LabelLock], job.Spec.TTLSecondsAfterFinished = a.Name, nil
 	a.addRequest(request)
 	a.e.must(a.Add(job))

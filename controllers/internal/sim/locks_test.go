@@ -43,6 +43,14 @@ func runningOn(mutex v1alpha1.Mutex) v1alpha1.DBLockSpec {
 	return spec
 }
 
+func skipping(mutexes ...string) v1alpha1.DBLockSpec {
+	spec := under(v1alpha1.Policy{WhenBusy: v1alpha1.WhenBusySkip})
+	for _, name := range mutexes {
+		spec.Mutexes = append(spec.Mutexes, v1alpha1.Mutex{Name: name})
+	}
+	return spec
+}
+
 func through(secret string, spec v1alpha1.DBLockSpec) v1alpha1.DBLockSpec {
 	spec.Database = &v1alpha1.Database{SecretRef: v1alpha1.LocalRef{Name: secret}}
 	return spec
@@ -51,6 +59,10 @@ func through(secret string, spec v1alpha1.DBLockSpec) v1alpha1.DBLockSpec {
 func (e *episode) createLocks() {
 	type mutex = v1alpha1.Mutex
 	once := v1alpha1.Policy{Once: &v1alpha1.Once{Key: "{id}", RetainSeconds: 86400}}
+	onceAnd := func(whenBusy v1alpha1.BusyPolicy) v1alpha1.DBLockSpec {
+		return under(v1alpha1.Policy{Once: once.Once, WhenBusy: whenBusy})
+	}
+	takeover := under(v1alpha1.Policy{TakeoverAfterSeconds: int32(takeoverAfter.Seconds())})
 	e.locks = []*lock{
 		{name: "plain"},
 		{name: "both", spec: on(mutex{Name: "left"}, mutex{Name: "right"})},
@@ -58,11 +70,12 @@ func (e *episode) createLocks() {
 		{name: "readers", spec: on(mutex{Name: "right", Mode: v1alpha1.ModeShared})},
 		{name: "slots", spec: on(mutex{Name: "slots", Limit: 2}, mutex{Name: "entity-{id}"})},
 		{name: "once", spec: under(once)},
+		{name: "once-and", spec: onceAnd(pick(e, v1alpha1.WhenBusySupersede, v1alpha1.WhenBusyReplace, v1alpha1.WhenBusySkip))},
 		{name: "skip", spec: under(v1alpha1.Policy{WhenBusy: v1alpha1.WhenBusySkip})},
 		{name: "fail", spec: under(v1alpha1.Policy{WhenBusy: v1alpha1.WhenBusyFail})},
 		{name: "timed", spec: under(v1alpha1.Policy{WaitTimeoutSeconds: 5, MaxHoldSeconds: 1})},
 		{name: "fragile", spec: under(v1alpha1.Policy{OnSessionLoss: v1alpha1.SessionLossStop})},
-		{name: "takeover", spec: under(v1alpha1.Policy{TakeoverAfterSeconds: int32(takeoverAfter.Seconds())})},
+		{name: "takeover", spec: takeover},
 		{name: "newest", spec: under(v1alpha1.Policy{WhenBusy: v1alpha1.WhenBusySupersede})},
 		{name: "replace", spec: under(v1alpha1.Policy{WhenBusy: v1alpha1.WhenBusyReplace})},
 		{name: "bystander", spec: on(mutex{Name: "newest"}, mutex{Name: "replace"})},
@@ -99,6 +112,10 @@ func (e *episode) createLocks() {
 	e.quiet = []*lock{
 		{name: "door"}, {name: "pool", spec: on(pool)}, {name: "pooled", spec: on(door, pool)}, {name: "leader"}, {name: "quota"}, {name: "restored"},
 		{name: "evicted"}, {name: "replaced"}, {name: "missing"}, {name: "revived"}, {name: "steps"},
+		{name: "suspended"}, {name: "unstated", spec: under(once)}, {name: "wanted", spec: takeover}, {name: "unwanted", spec: takeover},
+		{name: "forced", spec: skipping()}, {name: "ab", spec: skipping("a", "b")}, {name: "bc", spec: skipping("b", "c")}, {name: "cd", spec: skipping("c", "d")},
+		{name: "once-supersede", spec: onceAnd(v1alpha1.WhenBusySupersede)}, {name: "once-replace", spec: onceAnd(v1alpha1.WhenBusyReplace)},
+		{name: "once-skip", spec: onceAnd(v1alpha1.WhenBusySkip)},
 		{name: "limited", spec: under(v1alpha1.Policy{MaxHoldSeconds: 1})},
 		{name: "hurried", spec: under(v1alpha1.Policy{WhenBusy: v1alpha1.WhenBusyReplace})}, {name: "widened", spec: on(mutex{Name: "widened", Limit: mostElastic})},
 	}
@@ -144,6 +161,7 @@ func (l *lock) claim(name, id string) *history.Claim {
 			Name: strings.ReplaceAll(mutex.Name, v1alpha1.IDField, id), Shared: mutex.Mode == v1alpha1.ModeShared || mutex.Limit > 0, Limit: int(mutex.Limit),
 		})
 	}
+	claim.Skips = l.spec.WhenBusy == v1alpha1.WhenBusySkip
 	claim.Newest = l.spec.WhenBusy == v1alpha1.WhenBusySupersede || l.spec.WhenBusy == v1alpha1.WhenBusyReplace
 	if l.spec.WhenBusy == v1alpha1.WhenBusyReplace {
 		claim.MayStop = append(claim.MayStop, v1alpha1.ReasonReplaced)

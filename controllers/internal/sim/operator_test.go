@@ -99,7 +99,7 @@ func (e *episode) outwait(l *lock, letIn func()) {
 	holder.runFor = 3 * time.Minute
 	holder.started = func() {
 		e.After(time.Second, "a claim comes behind "+holder.Name, func() {
-			next := e.newActor(l, quietPodAt(holder.Priority))
+			next := e.newActor(l, quietPod.at(holder.Priority))
 			if next.started = holder.deleteAPod; !holder.Interrupted {
 				next.Due = time.Now().Add(2 * time.Minute)
 			}

@@ -33,7 +33,7 @@ func (e *episode) other(s *site) *site { return e.sites[1-slices.Index(e.sites[:
 
 // startMissing starts a long holder that the backup lacks.
 func (e *episode) startMissing(home *site) {
-	a := e.newActorIn(home, e.lock("missing"), pick(e, quietPod, quietExternal, quietJobRequest, shape{"a Job", func(a *actor) { e.must(a.Add(a.newJob(true))) }}))
+	a := e.newActorIn(home, e.lock("missing"), pick(e, quietPod, quietExternal, quietJobRequest, quietJob))
 	a.runFor, a.shutdown = 9*time.Second, 6*time.Second
 }
 

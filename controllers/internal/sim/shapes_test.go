@@ -53,6 +53,9 @@ func (a *actor) template(gated bool) corev1.PodTemplateSpec {
 // quietPod is a pod that its owner leaves alone.
 var quietPod = shape{"a Pod", func(a *actor) { a.e.must(a.Add(a.newPod())) }}
 
+// quietJob is a Job that its owner leaves alone.
+var quietJob = shape{"a Job", func(a *actor) { a.e.must(a.Add(a.newJob(true))) }}
+
 // quietExternal and quietJobRequest are requests that their owners leave alone.
 var (
 	quietExternal = shape{"an External request", func(a *actor) {
@@ -65,11 +68,19 @@ var (
 	}}
 )
 
-// quietPodAt is one with a given priority.
-func quietPodAt(priority int) shape {
-	return shape{quietPod.name, func(a *actor) {
+// at gives a shape a priority.
+func (s shape) at(priority int) shape {
+	return shape{s.name, func(a *actor) {
 		a.Priority = priority
-		quietPod.create(a)
+		s.create(a)
+	}}
+}
+
+// withID gives a shape an id, which is its key under once, and the usual priority.
+func (s shape) withID(id string) shape {
+	return shape{s.name, func(a *actor) {
+		a.id, a.Once = id, a.lock.claim(a.Name, id).Once
+		s.at(0).create(a)
 	}}
 }
 
@@ -260,7 +271,6 @@ func (a *actor) externalRequest() {
 		a.later(e.Between(0, time.Second), func() {
 			if len(a.Runs) == 0 && a.request != nil {
 				a.Withdrawn, a.cleaningUp = time.Now(), true
-				kubemodel.Edit(a.site.Cluster, a.request, func(r *v1alpha1.DBLock) { object.Annotate(r, v1alpha1.AnnotationFailed, "") })
 				a.removeAll()
 			}
 		})
