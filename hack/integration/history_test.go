@@ -55,7 +55,7 @@ func TestHistorySaysHowEachTurnAndWaitEnded(t *testing.T) {
 	e.delete(newLock(e.acquire(0, orders, "--holder", "unfinished")))
 	e.create(newJob("working", orders, brief))
 	e.awaitOutcomes(orders, "job/failing Failed", "job/late TimedOut", "hasty LockBusy", "job/withdrawn Withdrawn",
-		"good Succeeded", "bad Failed", "pod/forced ForceReleased", "unfinished Failed", "job/working Succeeded")
+		"good Succeeded", "bad Failed", "pod/forced ForceReleased", "unfinished Released", "job/working Succeeded")
 	e.startPlugin("history", orders).wantExit(0, "job/working", "#")
 }
 

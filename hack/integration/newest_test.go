@@ -161,11 +161,12 @@ func TestWorkThatWasStoppedUnderAReplacedRequestIsNoSuccess(t *testing.T) {
 			e.create(withPolicy(newLock(orders), v1alpha1.Policy{WhenBusy: v1alpha1.WhenBusyReplace, Once: &v1alpha1.Once{Key: "{id}"}}), newLock("other"))
 			e.acquire(0, orders, "--name", deploy, "--holder", "ci", "--id", "v1")
 			awaitEnd := begin(e)
-			e.create(newJob("new", orders, annotated(v1alpha1.AnnotationID, "v1")))
+			e.create(newJob("new", orders, withID("v2")))
 			awaitEnd()
 			e.startPlugin("release", deploy).wantExit(76)
 			e.awaitStart("job/new")
 			e.awaitOutcomes(orders, "ci Replaced")
+			e.awaitSQL(e.db, "select not exists (select from dblock.successes)")
 		})
 	}
 }

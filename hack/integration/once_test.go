@@ -122,6 +122,7 @@ func TestRequestsRunOnce(t *testing.T) {
 	request("duplicate")
 	e.awaitWaiting("duplicate")
 	e.must(e.controller.Kill())
+	e.annotate(success, v1alpha1.AnnotationOutcome, "Succeeded")
 	e.delete(success)
 	e.must(e.controller.Start())
 	e.awaitEnd("duplicate", v1alpha1.PhaseSkipped, v1alpha1.ReasonAlreadyDone)

@@ -54,8 +54,9 @@ func TestAPauseIsNoSkipAndWaitTimeoutsGoOn(t *testing.T) {
 	e.create(newJob("patient", orders), newJob("hasty", orders, annotated(v1alpha1.AnnotationWaitTimeout, "3")))
 	e.awaitVerdict("hasty", batchv1.JobFailed, v1alpha1.ReasonWaitTimeout)
 	e.startPlugin("run", orders, "--no-wait", "--", "true").wantExit(75, "freeze")
-	e.wantNoStart("job/patient")
-	e.startPlugin("pause", orders, "--reason", "nearly over", "--for", "1s").wantExit(0)
+	e.startPlugin("pause", orders, "--reason", "a moment", "--for", "1s").wantExit(0, "freeze", "That earlier pause stands")
+	e.wantNoStartFor(3*grace, "job/patient")
+	e.startPlugin("resume", orders).wantExit(0)
 	e.awaitStart("job/patient")
 	e.awaitStatus(orders, "no pause", func(s v1alpha1.DBLockStatus) bool { return s.Pause == nil })
 }

@@ -81,7 +81,10 @@ func TestDrainLeavesNothingBehind(t *testing.T) {
 		t.Errorf("left on objects: %s", objects)
 	}
 	e.must(e.controller.Stop())
-	if rows := queryOne[int](e, e.db, "select (select count(*) from dblock.claims) + (select count(*) from dblock.members) + (select count(*) from dblock.fences)"); rows != 0 {
+	// Only the waiters' places are kept.
+	const left = `select (select count(*) from dblock.claims where inactive is null) + (select count(*) from dblock.wants)
+		+ (select count(*) from dblock.members where not resigned) + (select count(*) from dblock.fences)`
+	if rows := queryOne[int](e, e.db, left); rows != 0 {
 		t.Errorf("%d rows are left in the ledger", rows)
 	}
 

@@ -249,8 +249,8 @@ func (c claim) release(stop *cause.Cause) ruling {
 	case stop == nil && !c.begun() && (c.State == workload.Suspended || c.Wants() && !c.Enters):
 		// It was suspended or edited between its grant and its start, and so has yet to have its turn.
 		r.call = deactivate("")
-	case stop == nil && (c.State == workload.Suspended || c.Lasts):
-		// Its row is what shows that it is no newcomer.
+	case stop == nil && c.Lasts:
+		// Its turn ends, but its row is what shows that it is no newcomer.
 		r.call = deactivate(ledger.OutcomeReleased)
 	case stop.Is(v1alpha1.ReasonSessionLost) && c.Wants() && unfinished && c.OpenedBy != workload.Condition:
 		// The gap spoils this turn, and not its place.

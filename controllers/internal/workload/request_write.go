@@ -96,6 +96,9 @@ func (q request) show(v View) (effects effect.List) {
 	done := q.over()
 	if !done {
 		wait := cmp.Or(v.Wait, v.Obstacle)
+		if q.holder.suspended && !wait.Is(v1alpha1.ReasonDraining) {
+			wait = suspended(q.holder.String())
+		}
 		effects, done = append(effects, q.tell(v, v1alpha1.PhaseWaiting, wait)...), wait.Is(v1alpha1.ReasonDraining)
 	}
 	if q.holdsPastItsTurn() && len(q.lastPods()) == 0 && !v.Row.Granted() {

@@ -74,7 +74,7 @@ func (m *Member) Release(ctx context.Context, ref ledger.Ref, outcome ledger.Out
 
 // Deactivate takes a claim out of the order, and keeps its place for its next [Member.Acquire]. For a
 // hold, the caller must know that nothing runs under it, or still can: the token ends, and the claim waits again.
-// outcome, if set, is recorded for the turn that ends. report may be nil.
+// outcome, if set, is recorded for the turn that ends, and with Released it goes to the back of the queue. report may be nil.
 func (m *Member) Deactivate(ctx context.Context, ref ledger.Ref, reason ledger.Inactive, outcome ledger.Outcome, report *ledger.Report) (ledger.Verdict, error) {
 	if row := m.Lookup(ref); row != nil && row.Inactive == reason {
 		return ledger.Deactivated, nil

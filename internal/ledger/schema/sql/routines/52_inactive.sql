@@ -83,9 +83,12 @@ begin
     set state = 'waiting', mark = null, token = null, pods = '[]', blocker = null, fencer = null, note = null, gaps = 0,
         granted_at = null, pods_at = null, reasserted_at = null, slot = null, displaced_by = null, asked_by = 0, live_for = 0,
         claim = claim - 'letIn',
-        queued_at = case when begun and state <> 'waiting' then clock_timestamp() else queued_at end,
         inactive = case when claim ? 'dismissal' then 'TurnedAway' else reason end,
         outcome = case when claim ? 'dismissal' then coalesce(outcome, its_outcome) end
     where seq = claim_seq;
+    if its_outcome = 'Released' then
+        -- It has had its turn, so its next one is at the back of the queue.
+        update dblock.claims set seq = default, arrival = coalesce(arrival, seq), queued_at = clock_timestamp() where seq = claim_seq returning seq into claim_seq;
+    end if;
     return dblock.reply('Deactivated', claim_seq);
 end $$;
