@@ -150,7 +150,11 @@ func TestADuplicateDisplacesNobody(t *testing.T) {
 				if value[bool](t, east.db.Connect(t), "select exists (select from dblock.claims where displaced_by is not null)") {
 					t.Fatal("the duplicate displaced a claim")
 				}
+				east.woken.Clear()
 				east.release(v1, succeeds, ledger.Released)
+				if succeeds {
+					east.whenWoken(again, "skipped", (*ledger.Row).TurnedAway)
+				}
 				if policy == ledger.Supersede {
 					east.acquireWhenWoken(v2)
 					east.release(v2, true, ledger.Released)

@@ -42,8 +42,8 @@ begin
     return true;
 end $$;
 
--- Removes a member's own claim. Only the outcome Succeeded records its once key. It wakes
--- nobody: the member announces once it has dropped the advisory locks, which the next holder needs.
+-- Removes a member's own claim. Only the outcome Succeeded records its once key. It wakes no
+-- next holder: the member announces once it has dropped the advisory locks, which the next holder needs.
 create or replace function dblock.finish(me int, claim_seq bigint, its_outcome text) returns jsonb
 language plpgsql as $$
 declare
@@ -54,6 +54,8 @@ begin
         insert into dblock.successes
         values (dblock.once_key(c.claim), clock_timestamp() + make_interval(secs => (c.claim -> 'once' ->> 'retainSeconds')::bigint))
         on conflict (key) do update set expires_at = excluded.expires_at;
+        -- Its duplicates need not wait for their turns to be skipped.
+        perform dblock.rouse(c.claim, array(select seq from dblock.wants where key = dblock.once_key(c.claim) collate "C" and not held order by seq));
     end if;
     if not dblock.vacate(claim_seq, coalesce(its_outcome, case when c.token is not null then 'Released' end)) then
         return dblock.reply('Fenced', claim_seq);
