@@ -57,6 +57,9 @@ func (l *DBLock) Lease() time.Duration {
 	return own
 }
 
+// Acquiring reports whether a request is that of a kubectl dblock acquire which has yet to return, and may have been killed.
+func (l *DBLock) Acquiring() bool { return l.Annotations[AnnotationAcquiring] != "" }
+
 // RunLease returns the longest lease of the kubectl dblock runs that are at work under a request, or zero if there is none.
 func (l *DBLock) RunLease() (longest time.Duration) {
 	for key, value := range l.Annotations {

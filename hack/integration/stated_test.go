@@ -83,14 +83,14 @@ func TestARestoredPodThatHasLostItsJobLeavesTheWorkToThatJob(t *testing.T) {
 		return pod
 	}
 	// Velero restores pods before Jobs.
-	early := orphan("migrate", orders)
-	e.create(onceLock("{job}"), newLock("plain"), early)
-	e.wantMention(e.awaitPodReason(early.Name, v1alpha1.ReasonOnceRefused).Message, "job/migrate")
+	early, plain := orphan("migrate", orders), orphan("backup", "plain")
+	e.create(onceLock("{job}"), newLock("plain"), early, plain)
+	e.awaitQueue("plain", "")
+	e.wantMention(e.awaitPodReason(early.Name, v1alpha1.ReasonOwnerNotFound).Message, "job/migrate")
+	e.wantNoStart("pod/"+plain.Name, "pod/"+early.Name)
 	e.create(newJob("migrate", orders, brief), newJob("backup", "plain", brief))
 	e.awaitJob("backup", batchv1.JobComplete)
-	late := orphan("backup", "plain")
-	e.create(late)
-	for _, pod := range []*corev1.Pod{early, late} {
+	for _, pod := range []*corev1.Pod{early, plain} {
 		e.awaitGone(pod)
 		e.awaitEvent(pod.Name, v1alpha1.ReasonOwnerEnded)
 	}

@@ -122,6 +122,32 @@ func TestAChildSharesTheTurnOfAnAncestorThatHasItsLock(t *testing.T) {
 	}
 }
 
+func TestAChildThatOutlastsItsAncestorIsNotSkippedHalfway(t *testing.T) {
+	e := setup(t)
+	lock := onceLock("{id}")
+	lock.Spec.WhenBusy = v1alpha1.WhenBusySkip
+	e.create(lock)
+	parent := e.createOwner(pipelineRun, "parent", withID("v1"))
+	child := e.createOwner(pipelineRun, "child", withID("v1"), e.ownedBy(parent))
+	runAndCollect := func(step *corev1.Pod) {
+		e.share(nameOf(parent), "pod/"+step.Name)
+		e.exit(e.awaitStart("pod/"+step.Name), 0)
+		e.delete(step)
+		e.awaitGone(step)
+	}
+	runAndCollect(e.step(parent, "launch"))
+	runAndCollect(e.step(child, "first"))
+	e.setStatus(parent, pipelineRun.succeeded)
+	e.awaitLedger(e.db)
+	e.create(newJob("holder", orders, withID("v2")))
+	holder := e.awaitStart("job/holder")
+	e.step(child, "second")
+	e.awaitQueue(orders, "job/holder", nameOf(child))
+	e.wantNoStart("pod/second")
+	e.exit(holder, 0)
+	e.awaitStart("pod/second")
+}
+
 func TestAnAnnotationThatReachesItsOwnerLateCounts(t *testing.T) {
 	e := setup(t)
 	e.create(newLock(orders), newJob("holder", orders))
@@ -155,4 +181,16 @@ func TestAnAcquireThatIsKilledWhileItWaitsDoesNotHoldForEver(t *testing.T) {
 	e.delete(&holder)
 	e.awaitEnd("killed", v1alpha1.PhaseFailed, v1alpha1.ReasonLeaseExpired)
 	e.awaitStart("job/next")
+}
+
+func TestAnAcquireThatNeverReturnedIsNeitherLiveNorASuccess(t *testing.T) {
+	e := setup(t)
+	dead := requestOn("dead", orders)
+	dead.Annotations = keys{v1alpha1.AnnotationAcquiring: "1h"}
+	e.create(withPolicy(newLock(orders), v1alpha1.Policy{WhenBusy: v1alpha1.WhenBusySkip}), dead)
+	e.awaitPhase("dead", v1alpha1.PhaseAcquired)
+	e.enqueue(newJob("next", orders))
+	e.startPlugin("release", "dead").wantExit(0)
+	e.awaitStart("job/next")
+	e.awaitOutcomes(orders, "dead Released")
 }

@@ -33,8 +33,10 @@ type Applicant struct {
 	Patience Patience
 	// Alone: it makes sense only as the one holder, so it needs an exclusive mutex.
 	Alone bool
-	// Unjudged, if set, says why nothing will state its success, so that it can't run under once, and what to do.
-	Unjudged string
+	// OnceRefusal, if set, says why nothing will state its success, so that it can't run under once, and what to do.
+	OnceRefusal string
+	// OwnOnceKey adds its name to its once key, so that its ancestor's success does not count as its own.
+	OwnOnceKey bool
 	// Attempt is as in [ledger.Claim].
 	Attempt string
 	// Obstacle, if set, keeps it from queueing whatever the DBLock says.

@@ -58,8 +58,8 @@ func Resolve(who Applicant, lock *v1alpha1.DBLock, allowed Tenancy) (Terms, *cau
 	if bad == nil && who.Alone && !slices.ContainsFunc(t.Claim.Mutexes, func(m ledger.Mutex) bool { return !m.Shared }) {
 		bad = cause.New(v1alpha1.ReasonNotElectable, "DBLock %s has no exclusive mutex, so it can't elect one leader", who.Lock)
 	}
-	if bad == nil && who.Unjudged != "" && t.Claim.Once != nil {
-		bad = cause.New(v1alpha1.ReasonOnceRefused, "DBLock %s has once, and %s", who.Lock, who.Unjudged)
+	if bad == nil && who.OnceRefusal != "" && t.Claim.Once != nil {
+		bad = cause.New(v1alpha1.ReasonOnceRefused, "DBLock %s has once, and %s", who.Lock, who.OnceRefusal)
 	}
 	return t, cmp.Or(who.Obstacle, bad)
 }
@@ -150,6 +150,9 @@ func fill(who Applicant, lock *v1alpha1.DBLock, allowed Tenancy) (Terms, *cause.
 	}
 	if once := policy.Once; once != nil {
 		key := strings.NewReplacer(v1alpha1.IDField, t.Claim.ID, "{job}", who.Job).Replace(strings.TrimSpace(once.Key))
+		if who.OwnOnceKey {
+			key += "/" + who.Job
+		}
 		t.Claim.Once = &ledger.Once{Key: cause.Printable(key), RetainSeconds: once.RetainSeconds}
 	}
 	t.Claim.Mutexes, badMutex = resolveMutexes(lock, t.Claim.ID)

@@ -28,8 +28,8 @@ const (
 	Counting
 	// Open: it has been told to go, and work may start at any time until it is told otherwise.
 	Open
-	// Closing is Open for a claim whose work is being ended.
-	Closing
+	// OpenInDoubt is Open for a claim whose work is being ended, or whose holder has yet to show that it heard.
+	OpenInDoubt
 )
 
 // Opener is what lets a kind of claim in.
@@ -124,7 +124,7 @@ type Facts struct {
 }
 
 // Open reports whether work may start at any time.
-func (f Facts) Open() bool { return f.State == Open || f.State == Closing }
+func (f Facts) Open() bool { return f.State == Open || f.State == OpenInDoubt }
 
 // Wants reports whether anything of the claim waits to be let in.
 func (f Facts) Wants() bool { return f.State == Waiting || f.Open() && len(f.Joining) > 0 }

@@ -47,9 +47,15 @@ func observePod(ctx context.Context, r read.Reader, ref ledger.Ref, rows []*ledg
 
 func (p barePod) Ask() Ask {
 	ask := p.ask(terms.FollowsPolicy)
-	if ask.Applicant != nil && p.formerJob != "" {
-		// It may be one of several, so its success would not be the Job's.
-		ask.Applicant.Unjudged = fmt.Sprintf("the pod has lost its owner job/%s, which alone can say that the work is done: create that Job again, or delete the pod", p.formerJob)
+	if ask.Applicant == nil || p.formerJob == "" {
+		return ask
+	}
+	// It may be one of several, so its success would not be the Job's.
+	lost := fmt.Sprintf("the pod has lost its owner job/%s, whose work it is: create that Job again, or delete the pod", p.formerJob)
+	ask.Applicant.OnceRefusal = lost
+	// A pod that was orphaned as it waited has a condition from then. A restored one has none, and its Job may be restored next.
+	if pod := p.waiting().Own()[0].Pod; !told(pod) || toldOf(pod, v1alpha1.ReasonOwnerNotFound) {
+		ask.Applicant.Obstacle = cause.New(v1alpha1.ReasonOwnerNotFound, "%s", lost)
 	}
 	return ask
 }

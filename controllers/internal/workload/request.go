@@ -309,8 +309,8 @@ func (q request) factsWhileOpen(row *ledger.Row) Facts {
 		// kubectl replace drops the finalizer, which Bind puts back.
 		Enters: !object.HasFinalizer(q.dblock) && !deleting,
 	}
-	if deleting || q.holder.over || q.holder.suspended {
-		f.State = Closing
+	if deleting || q.holder.over || q.holder.suspended || q.dblock.Acquiring() {
+		f.State = OpenInDoubt
 	}
 	switch result := q.holder.result(q.once()); {
 	case q.toldToStop() != nil:

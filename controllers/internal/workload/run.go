@@ -31,6 +31,8 @@ type run struct {
 	unreadable *cause.Cause
 	// suspension is why it gets no turn for now, or nil.
 	suspension *cause.Cause
+	// outlasts: its earlier steps may have run in the turn of an ancestor, which has ended.
+	outlasts bool
 }
 
 // forEver is a run's patience: a step may wait days for an approval.
@@ -57,7 +59,7 @@ func observeRun(ctx context.Context, r read.Reader, ref ledger.Ref, rowsOf func(
 		u.over = ownerEnded(ref)
 	}
 	if u.closed = u.over != nil; err == nil {
-		u.placing.moves, err = u.joinAncestor(ctx, r, rowsOf)
+		return u.withAncestor(ctx, r, rowsOf)
 	}
 	return u, err
 }
@@ -76,7 +78,7 @@ func followOwner(ctx context.Context, r read.Reader, ref ledger.Ref) (*object.Ow
 // Ask takes the annotations of the owner, and over those that of the oldest waiting pod to have each.
 func (u run) Ask() Ask {
 	patience := terms.FollowsPolicy
-	if u.begun(nil) {
+	if u.begun(nil) || u.outlasts {
 		patience = terms.WaitsIfBusy
 	}
 	ask := u.ask(patience)
@@ -89,13 +91,13 @@ func (u run) Ask() Ask {
 		// Its policy is for all of it, though its oldest pod may be a helper that is made again for ever.
 		who.Patience = patience
 	} else {
-		who.Unjudged = fmt.Sprintf("dblock can't tell whether a %s has succeeded: use a lock without once, or remove the annotation %s", u.ref.Owner.Kind, v1alpha1.AnnotationHoldFor)
+		who.OnceRefusal = fmt.Sprintf("dblock can't tell whether a %s has succeeded: use a lock without once, or remove the annotation %s", u.ref.Owner.Kind, v1alpha1.AnnotationHoldFor)
 	}
 	if driver := u.driver(); len(driver) > 0 && driver[0].Gated() {
 		who.Attempt = string(driver[0].UID)
 	}
 	who.Annotations, who.Obstacle = map[string]string{}, cmp.Or(u.unreadable, who.Obstacle)
-	who.Created = u.owner.CreationTimestamp.Time
+	who.Created, who.OwnOnceKey = u.owner.CreationTimestamp.Time, u.outlasts
 	maps.Copy(who.Annotations, u.owner.Annotations)
 	for _, pod := range slices.Backward(u.waiting()) {
 		if object.LockOf(pod.Pod) == who.Lock {

@@ -6,44 +6,54 @@ import (
 	"slices"
 
 	"dblock.dev/dblock/api/v1alpha1"
-	"dblock.dev/dblock/controllers/internal/effect"
 	"dblock.dev/dblock/controllers/internal/object"
+	"dblock.dev/dblock/controllers/internal/proof"
 	"dblock.dev/dblock/controllers/internal/read"
 	"dblock.dev/dblock/controllers/internal/terms"
 	"dblock.dev/dblock/internal/ledger"
 )
 
-// joinAncestor moves a run's waiting pods to the run of an owner further up, if that has the same
+// withAncestor moves a run's waiting pods to the run of an owner further up, if that has the same
 // lock and id. That run may be waiting for this one, as a workflow does for its child.
-func (u run) joinAncestor(ctx context.Context, r read.Reader, rowsOf func(ledger.Ref) []*ledger.Row) (moves effect.List, _ error) {
+func (u run) withAncestor(ctx context.Context, r read.Reader, rowsOf func(ledger.Ref) []*ledger.Row) (run, error) {
 	waiting := u.waiting()
 	decided := slices.ContainsFunc(rowsOf(u.ref), func(row *ledger.Row) bool { return row.Granted() || row.TurnedAway() })
 	if len(waiting) == 0 || decided {
-		return nil, nil
+		return u, nil
 	}
 	owners, _, err := (&lineage{reader: r}).climb(ctx, &u.owner, true)
 	circle := owners.first(func(a *ancestor) bool { return a.meta != nil && slices.Contains(object.OwnersOf(a.meta), u.ref) })
 	if err != nil || circle != nil {
-		return nil, err
+		return u, err
 	}
 	for _, owner := range owners {
-		if owner.other == nil || owner.other.Over {
+		if owner.other == nil {
 			continue
 		}
 		lock, id, err := termsOf(ctx, r, owner, rowsOf(owner.Ref))
 		if err != nil {
-			return nil, err
+			return u, err
 		}
-		for _, pod := range waiting {
-			if its := u.idOf(pod); lock == object.LockOf(pod.Pod) && (its == "" || id == "" || its == id) {
-				moves = append(moves, join(pod.Pod, owner.Ref))
-			}
+		if owner.other.Over && lock == "" && owner.Owner == u.ref.Owner {
+			// Its row and its pods have gone, so it may have had this lock.
+			lock = object.LockOf(waiting[0].Pod)
 		}
-		if len(moves) > 0 {
+		sharing := waiting.Where(func(p proof.Pod) bool {
+			its := u.idOf(p)
+			return lock == object.LockOf(p.Pod) && (its == "" || id == "" || its == id)
+		})
+		if owner.other.Over {
+			u.outlasts = u.outlasts || len(sharing) > 0
+			continue
+		}
+		for _, pod := range sharing {
+			u.placing.moves = append(u.placing.moves, join(pod.Pod, owner.Ref))
+		}
+		if len(sharing) > 0 {
 			break
 		}
 	}
-	return moves, nil
+	return u, nil
 }
 
 // termsOf returns the lock and the id of an ancestor's run, by its row, its pods or its own label. The lock is "" if it has no run.

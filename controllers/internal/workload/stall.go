@@ -135,8 +135,9 @@ func lastWaiter(ctx context.Context, r read.Reader, holder ledger.Claim) (last *
 }
 
 // fullFor names a resource of which a quota has too little left for one more pod like this one, which may be nil.
+// A quota with scopes may not count that pod.
 func fullFor(quota corev1.ResourceQuota, pod *corev1.Pod) corev1.ResourceName {
-	if pod == nil {
+	if pod == nil || len(quota.Spec.Scopes) > 0 || quota.Spec.ScopeSelector != nil {
 		return ""
 	}
 	for _, name := range slices.Sorted(maps.Keys(quota.Status.Hard)) {
@@ -167,7 +168,7 @@ func quotaUse(pod *corev1.Pod, name corev1.ResourceName) (sum resource.Quantity)
 	return sum
 }
 
-// latestWarning quotes the latest that anything but dblock has said, since a holder stalled, of it or of its first pod.
+// latestWarning quotes the newest warning event about a holder or its first pod, since it stalled. It leaves out dblock's own.
 func latestWarning(ctx context.Context, r read.Reader, f Facts, holder ledger.Claim, since time.Time) (text string) {
 	subjects := []string{holder.UID, f.Workload}
 	if pods := f.working(); len(pods) > 0 {

@@ -57,7 +57,7 @@ func (w *Worker) prepare(c *Call, newcomers map[string]int) bool {
 		c.err = errGranted
 	case c.Op == OpAcquire && row == nil && w.rows.ClaimsLeft(c.Ref.Namespace) <= newcomers[c.Ref.Namespace]:
 		c.verdict = ledger.TooManyClaims
-		w.rows.TurnAway(c.Ref)
+		w.rows.NoteOverCap(c.Ref)
 	case c.Op == OpAcquire:
 		if row == nil {
 			newcomers[c.Ref.Namespace]++

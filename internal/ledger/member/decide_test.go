@@ -232,6 +232,25 @@ func TestNewestDoesNotDependOnTheDatabasesClock(t *testing.T) {
 	}
 }
 
+func TestWithinAClusterOnlyCreationDecidesWhichIsNewest(t *testing.T) {
+	t.Parallel()
+	east, now := join(t, postgres.Database(t), "east"), time.Now().Unix()
+	// The database's clock is ten minutes behind, and the older claim comes ten minutes late.
+	east.acquire(push("newer", now+600), ledger.Granted)
+	east.turnedAway(push("older", now), ledger.OutcomeSuperseded)
+}
+
+func TestAWaiterThatCannotRunSupersedesNobody(t *testing.T) {
+	t.Parallel()
+	east := join(t, postgres.Database(t), "east")
+	east.acquire(claim("holder", mutex(1)), ledger.Granted)
+	east.acquire(push("newer", 2), ledger.Waiting)
+	east.deactivate(push("newer", 2), false, ledger.Deactivated)
+	east.acquire(push("older", 1), ledger.Waiting)
+	east.acquire(push("newer", 2), ledger.Waiting)
+	east.turnedAway(push("older", 1), ledger.OutcomeSuperseded)
+}
+
 func TestOnlyTheWaiterThatIsNextTakesOver(t *testing.T) {
 	t.Parallel()
 	db := postgres.Database(t)
@@ -268,7 +287,7 @@ func TestANestedClaimPassesOnlyTheWaitersThatItsHoldKeepsOut(t *testing.T) {
 	orders, stock := mutex(1), mutex(2)
 	outer := east.acquire(claim("outer", orders), ledger.Granted)
 	holder, early, backup, late := claim("holder", stock), claim("early", stock), claim("backup", orders, stock), claim("late", stock)
-	inner := within(outer, claim("inner", stock))
+	inner := within(east.acquire(within(outer, claim("middle", mutex(3))), ledger.Granted), claim("inner", stock))
 	west.acquire(holder, ledger.Granted)
 	for _, waiter := range []ledger.Claim{early, backup, late} {
 		west.acquire(waiter, ledger.Waiting)

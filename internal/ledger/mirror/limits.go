@@ -60,9 +60,9 @@ func limitOf(ref ledger.Ref, verdict ledger.Verdict) (line string, starved bool)
 }
 
 // ServeLimits wakes as many of those that a limit keeps waiting as there is room for. In a
-// sweep, any room is offered to all that were turned away, since some of them may be long gone.
+// sweep, any room is offered to all that were over the cap, since some of them may be long gone.
 func (m *Mirror) ServeLimits(sweep bool) {
-	for _, ref := range append(m.callStarved(nil), m.callTurnedAway(sweep)...) {
+	for _, ref := range append(m.callStarved(nil), m.callOverCap(sweep)...) {
 		m.options.Wake(ref)
 	}
 }
@@ -110,25 +110,25 @@ func (m *Mirror) DismissSilent() {
 	}
 }
 
-// TurnAway remembers a claim that found its namespace at the cap.
-func (m *Mirror) TurnAway(ref ledger.Ref) {
+// NoteOverCap remembers a claim that found its namespace at the cap.
+func (m *Mirror) NoteOverCap(ref ledger.Ref) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !slices.Contains(m.turnedAway[ref.Namespace], ref) {
-		m.turnedAway[ref.Namespace] = append(m.turnedAway[ref.Namespace], ref)
+	if !slices.Contains(m.overCap[ref.Namespace], ref) {
+		m.overCap[ref.Namespace] = append(m.overCap[ref.Namespace], ref)
 	}
 }
 
-// callTurnedAway returns those that there is room for. They have no rows.
-func (m *Mirror) callTurnedAway(all bool) (called []ledger.Ref) {
+// callOverCap returns those that there is room for. They have no rows.
+func (m *Mirror) callOverCap(all bool) (called []ledger.Ref) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for namespace, refs := range m.turnedAway {
+	for namespace, refs := range m.overCap {
 		if left := m.claimsLeftOf(m.usage[namespace]); left >= len(refs) || left > 0 && all {
 			called = append(called, refs...)
-			delete(m.turnedAway, namespace)
+			delete(m.overCap, namespace)
 		} else if left > 0 {
-			called, m.turnedAway[namespace] = append(called, refs[:left]...), refs[left:]
+			called, m.overCap[namespace] = append(called, refs[:left]...), refs[left:]
 		}
 	}
 	return called

@@ -44,7 +44,7 @@ type Mirror struct {
 	yields map[ledger.Ref]bool
 	// asked has the latest waiter that a notification says has asked about each hold.
 	asked map[ledger.Ref]int64
-	// active counts the rows that are, and unusable each lock's that have InactiveLockUnusable.
+	// active counts the active rows, and unusable each lock's rows with InactiveLockUnusable.
 	active   int
 	unusable map[lockName]int
 	// sqlWaiters are by the seq of the hold that they wait for.
@@ -55,8 +55,8 @@ type Mirror struct {
 	waiters map[ledger.Ref]*waiter
 	lines   lines[pglock.Key]
 	starved lines[string]
-	// turnedAway are each namespace's claims that got TooManyClaims.
-	turnedAway map[string][]ledger.Ref
+	// overCap are each namespace's claims that got TooManyClaims.
+	overCap map[string][]ledger.Ref
 	// early is nil between batches. See ExpectRows.
 	early []int64
 }
@@ -67,19 +67,19 @@ type usage struct{ claims, mutexesHeld int }
 // New returns a mirror of the rows that a member has found on arriving.
 func New(options Options, budget int, rows []ledger.Row) *Mirror {
 	m := &Mirror{
-		options:    options,
-		budget:     budget,
-		rows:       map[ledger.Ref]*ledger.Row{},
-		refs:       map[int64]ledger.Ref{},
-		usage:      map[string]usage{},
-		released:   map[ledger.Ref]time.Time{},
-		yields:     map[ledger.Ref]bool{},
-		asked:      map[ledger.Ref]int64{},
-		unusable:   map[lockName]int{},
-		waiters:    map[ledger.Ref]*waiter{},
-		lines:      lines[pglock.Key]{},
-		starved:    lines[string]{},
-		turnedAway: map[string][]ledger.Ref{},
+		options:  options,
+		budget:   budget,
+		rows:     map[ledger.Ref]*ledger.Row{},
+		refs:     map[int64]ledger.Ref{},
+		usage:    map[string]usage{},
+		released: map[ledger.Ref]time.Time{},
+		yields:   map[ledger.Ref]bool{},
+		asked:    map[ledger.Ref]int64{},
+		unusable: map[lockName]int{},
+		waiters:  map[ledger.Ref]*waiter{},
+		lines:    lines[pglock.Key]{},
+		starved:  lines[string]{},
+		overCap:  map[string][]ledger.Ref{},
 	}
 	for _, row := range rows {
 		m.Store(row)

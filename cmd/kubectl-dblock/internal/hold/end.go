@@ -105,11 +105,11 @@ func (r *release) do(ctx context.Context) error {
 	}
 	r.request, r.lost, r.repeated = request, judge(request), request.DeletionTimestamp != nil
 
-	// The request of a run is that run's to judge.
+	// The request of a run is that run's to judge. No work has begun under an acquire that has yet to return.
 	_, ofARun := request.Labels[v1alpha1.LabelRun]
 	var outcome ledger.Outcome
 	switch {
-	case r.repeated, request.MarkedFailed():
+	case r.repeated, request.MarkedFailed(), request.Acquiring():
 	case r.lost != nil || request.RunLease() > 0 || ofARun && r.run == "":
 		if _, err := annotate(ctx, r.cluster, request, map[string]*string{v1alpha1.AnnotationFailed: new("true")}); client.IgnoreNotFound(err) != nil {
 			return err

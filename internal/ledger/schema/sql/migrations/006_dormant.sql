@@ -1,5 +1,5 @@
 -- A waiter that is shut out of one mutex (stuck) is left out of the search for who
--- is next on its shared ones (dormant). See routines/35_dormant.sql.
+-- is next on its shared ones (dormant). Migration 016 renames both.
 alter table dblock.wants
     add column if not exists stuck boolean not null default false,
     add column if not exists dormant boolean not null default false;

@@ -5,7 +5,7 @@ alter table dblock.claims
     add column if not exists begun boolean not null default false,
     -- It came while another claim with its once key was waiting or holding.
     add column if not exists duplicate boolean not null default false,
-    -- The seq that it arrived with, if it has since taken the place of a waiter that it superseded.
+    -- Its first seq, if that has changed.
     add column if not exists arrival bigint,
     -- On a hold: the seq of the latest waiter to ask whether it is live, and of the latest that was told yes. See dblock.busy.
     add column if not exists asked_by bigint not null default 0,

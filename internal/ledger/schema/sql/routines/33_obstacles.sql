@@ -1,12 +1,15 @@
 -- Who keeps a waiter out, and what would happen without them. None of this is on the way to an ordinary grant.
 
--- The holds that a claim was made within, as by a kubectl dblock run inside another.
+-- The holds that a claim was made within, as by a kubectl dblock run inside another, and those that they were made within.
 create or replace function dblock.enclosing(claim_seq bigint) returns bigint[]
 language plpgsql stable as $$
 begin
     return array(
-        select h.seq from dblock.claims c, jsonb_array_elements_text(c.claim -> 'within') t, dblock.claims h
-        where c.seq = claim_seq and h.token = t::bigint and h.state = 'held');
+        with recursive chain as (
+            select seq, claim -> 'within' as tokens from dblock.claims where seq = claim_seq
+            union select h.seq, h.claim -> 'within' from chain, jsonb_array_elements_text(chain.tokens) t, dblock.claims h
+            where h.token = t::bigint and h.state = 'held')
+        select seq from chain where seq <> claim_seq);
 end $$;
 
 -- The holders that keep a waiter out. With among, it counts only those, so the result is empty unless they alone are enough.

@@ -289,7 +289,9 @@ begin
     end if;
     if (report ->> 'liveFor')::bigint > 0 then
         perform dblock.rouse(its_claim, array(
-            select seq from dblock.claims
-            where state = 'waiting' and inactive is null and claim ? 'whenBusy' and dblock.busy(seq, dblock.present()) order by seq));
+            select seq from dblock.claims c
+            where state = 'waiting' and inactive is null and claim ? 'whenBusy' and seq <= (report ->> 'liveFor')::bigint
+                and exists (select from dblock.wants w join dblock.wants h using (key) where w.seq = c.seq and h.seq = claim_seq)
+            order by seq));
     end if;
 end $$;

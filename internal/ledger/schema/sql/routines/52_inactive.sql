@@ -64,8 +64,8 @@ begin
     perform dblock.announce(its_claim);
 end $$;
 
--- Makes a member's own claim inactive, and ends its token if it has one. With a dismissal,
--- it is turned away. Like dblock.finish, this wakes nobody.
+-- Makes a member's own claim inactive, and ends its token if it has one. With a dismissal, it is turned
+-- away, and with the outcome Released it loses its place. Like dblock.finish, this wakes nobody.
 create or replace function dblock.deactivate_own(me int, claim_seq bigint, reason text, dismissal jsonb, its_outcome text) returns jsonb
 language plpgsql as $$
 declare

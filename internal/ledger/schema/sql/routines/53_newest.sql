@@ -6,18 +6,18 @@ language sql immutable as $$
     select jsonb_path_query_array(claim, '$.mutexes[*].key') || (claim #> '{newest,policy}')
 $$;
 
--- Whether a was created after b, by their clusters' clocks. A cluster whose clock is far ahead must not outrank
--- the others, so a's time is not believed if it alone was over a minute ahead of the database's when it queued.
-create or replace function dblock.created_later(a bigint, a_queued timestamptz, b bigint, b_queued timestamptz) returns boolean
+-- Whether a was created after b, by their clusters' clocks. A cluster whose clock is far ahead must not outrank another.
+-- So between two clusters, a's time is not believed if it alone was over a minute ahead of the database's when it queued.
+create or replace function dblock.created_later(a bigint, a_queued timestamptz, b bigint, b_queued timestamptz, one_cluster boolean) returns boolean
 language sql stable as $$
-    select a > b and (a <= extract(epoch from a_queued) + 60 or b > extract(epoch from b_queued) + 60)
+    select a > b and (one_cluster or a <= extract(epoch from a_queued) + 60 or b > extract(epoch from b_queued) + 60)
 $$;
 
 -- The other claims of a claim's line that wait or hold, oldest first. Where their times of creation don't say
 -- which is older, arrival does, and one that queues again after a turn arrived before any that it finds.
--- A duplicate of the claim's own work is no rival.
+-- A duplicate of the claim's own work is no rival. A waiter displaces nobody if it is a duplicate or can't run.
 create or replace function dblock.rivals(claim_seq bigint)
-returns table (seq bigint, rank bigint, state text, mark text, duplicate boolean, done boolean, older boolean)
+returns table (seq bigint, rank bigint, state text, mark text, displaces boolean, done boolean, older boolean)
 language plpgsql stable as $$
 #variable_conflict use_column
 declare
@@ -26,13 +26,14 @@ declare
 begin
     select * into c from dblock.claims where seq = claim_seq;
     created := c.claim #>> '{newest,created}';
-    return query select o.seq, o.rank, o.state, o.mark, o.duplicate, dblock.done(o.claim), case
-        when dblock.created_later(created, c.queued_at, (o.claim #>> '{newest,created}')::bigint, o.queued_at) then true
-        when dblock.created_later((o.claim #>> '{newest,created}')::bigint, o.queued_at, created, c.queued_at) then false
+    return query select o.seq, o.rank, o.state, o.mark,
+        o.state <> 'waiting' or not o.duplicate and o.inactive is null and not dblock.done(o.claim), dblock.done(o.claim), case
+        when dblock.created_later(created, c.queued_at, (o.claim #>> '{newest,created}')::bigint, o.queued_at, o.member = c.member) then true
+        when dblock.created_later((o.claim #>> '{newest,created}')::bigint, o.queued_at, created, c.queued_at, o.member = c.member) then false
         else (not o.claim -> 'newest' ? 'rerun', coalesce(o.arrival, o.seq)) < (not c.claim -> 'newest' ? 'rerun', coalesce(c.arrival, c.seq)) end
     from dblock.claims o
     where o.lock = c.lock and dblock.line_of(o.claim) = dblock.line_of(c.claim) and o.claim ? 'newest' and o.seq <> c.seq
-        and o.state <> 'ended' and o.outcome is null and o.inactive is distinct from 'TurnedAway' and not o.claim ? 'dismissal'
+        and o.state <> 'ended' and o.outcome is null and o.inactive is distinct from 'TurnedAway'
         and (o.claim #>> '{once,key}' = c.claim #>> '{once,key}') is not true
     order by (o.claim #>> '{newest,created}')::bigint, coalesce(o.arrival, o.seq);
 end $$;
@@ -61,13 +62,13 @@ declare
 begin
     select * into c from dblock.claims where seq = claim_seq;
     its_created := c.claim #>> '{newest,created}';
-    for other in select seq from dblock.rivals(claim_seq) where not older and rank <= c.rank and (state <> 'waiting' or not duplicate and not done) loop
+    for other in select seq from dblock.rivals(claim_seq) where not older and rank <= c.rank and displaces loop
         newer := dblock.title(other.seq, claim_seq);
     end loop;
     return coalesce(newer, (
         select dblock.title(holder, cluster_name, claim_seq) from dblock.turns
         where lock = c.lock and line = dblock.line_of(c.claim) and created > its_created and rank <= c.rank
-            and dblock.created_later(created, queued_at, its_created, c.queued_at)
+            and dblock.created_later(created, queued_at, its_created, c.queued_at, cluster = (select m.cluster from dblock.members m where m.id = c.member))
         order by created desc limit 1));
 end $$;
 

@@ -130,12 +130,12 @@ begin
         return;
     end if;
 
-    -- 2. A duplicate of work under way waits for that, whatever the policy.
+    -- 2. A duplicate of work under way waits for that. It is never turned away as busy, and displaces nobody.
     if asked ? 'once' and not c.duplicate and dblock.under_way(claim_seq, asked) then
         update dblock.claims set duplicate = true where seq = claim_seq returning * into c;
     end if;
 
-    -- 3. So does a claim that has had a turn.
+    -- 3. The same goes for a claim that has had a turn.
     newcomer := case when asked ?| '{whenBusy, newest}' then dblock.newcomer(claim_seq) else false end;
 
     -- 4. Paused. A lock that has moved grants nothing either.
@@ -202,23 +202,23 @@ begin
 end $$;
 
 -- A member's waiters on which dblock.decide would now do something that no release wakes them for.
--- It looks at no more than most of each sort, or given null at all.
-create or replace function dblock.to_decide_again(me int, present int[], most int) returns bigint[]
+-- It checks the first few waiters of each of the three sorts, or all if few is null.
+create or replace function dblock.to_decide_again(me int, present int[], few int) returns bigint[]
 language plpgsql as $$
 begin
     return array(
         select seq from (
-            select seq from dblock.claims where state = 'waiting' and inactive is null and claim ? 'whenBusy' and member + 0 = me order by seq limit most) c
+            select seq from dblock.claims where state = 'waiting' and inactive is null and claim ? 'whenBusy' and member + 0 = me order by seq limit few) c
         where dblock.newcomer(seq) and (dblock.unasked(seq, present) <> '{}' or dblock.busy(seq, present))
     ) || array(
         select seq from (
             select seq, claim, note, blocker from dblock.claims
-            where state = 'waiting' and inactive is null and claim ? 'within' and member + 0 = me order by seq limit most) c
+            where state = 'waiting' and inactive is null and claim ? 'within' and member + 0 = me order by seq limit few) c
         where blocker is null and dblock.is_next(seq, claim, present) or note is distinct from dblock.deadlock(seq, present)
     ) || array(
         select seq from (
             select distinct w.seq from dblock.overdue(present) o join dblock.wants h on h.seq = o.seq, lateral (
                 select seq from dblock.wants
-                where member = me and key = h.key and not held and not blocked_elsewhere order by rank, seq limit most) w order by 1) c
+                where member = me and key = h.key and not held and not blocked_elsewhere order by rank, seq limit few) w order by 1) c
         where dblock.to_take_over(seq, present) <> '{}');
 end $$;
