@@ -75,6 +75,24 @@ func TestAJobThatMeetsItsSuccessPolicyIsASuccess(t *testing.T) {
 	e.awaitVerdict("duplicate", batchv1.JobComplete, v1alpha1.ReasonAlreadyDone)
 }
 
+func TestASuccessPolicyThatOnlyAnEvictedPodMeetsIsNoSuccess(t *testing.T) {
+	e := setup(t)
+	job := newJob("train", orders, withID("1"), lingering)
+	job.Spec.CompletionMode, job.Spec.Completions, job.Spec.Parallelism = new(batchv1.IndexedCompletion), new(int32(2)), new(int32(2))
+	job.Spec.SuccessPolicy = &batchv1.SuccessPolicy{Rules: []batchv1.SuccessPolicyRule{{SucceededIndexes: new("0-1"), SucceededCount: new(int32(1))}}}
+	job.Spec.PodReplacementPolicy = new(batchv1.Failed)
+	e.create(onceLock("{id}"), job)
+	runs := e.awaitRuns("job/train", 2)
+	e.enqueue(newJob("next", orders, withID("1")))
+	evicted := newPod(runs[0].Pod, "")
+	e.delete(evicted)
+	e.awaitTerminating(runs[0])
+	e.exit(runs[0], 0)
+	e.awaitGone(evicted)
+	e.awaitTerminating(runs[1])
+	e.handOver(runs[1], 0)
+}
+
 func TestARestoredPodThatHasLostItsJobLeavesTheWorkToThatJob(t *testing.T) {
 	e := setup(t)
 	orphan := func(job, lock string) *corev1.Pod {

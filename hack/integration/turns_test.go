@@ -113,12 +113,29 @@ func TestAChildSharesTheTurnOfAnAncestorThatHasItsLock(t *testing.T) {
 			if deep.Token != run.Token {
 				t.Errorf("the parent has the token %d, and its grandchild %d", run.Token, deep.Token)
 			}
+			// The parent's hold-for is on its pods alone, and this child has none.
+			e.patch(parent, `{"metadata": {"annotations": null}}`)
+			e.create(newPod("plain", orders, e.ownedBy(e.createOwner(s, "plain", e.ownedBy(parent)))))
+			e.share(nameOf(parent), "pod/plain")
+			e.exit(e.awaitStart("pod/plain"), 0)
 			apart := e.createOwner(s, "apart", holdFor(s.Kind), e.ownedBy(parent))
 			e.create(newPod("elsewhere", "other", e.ownedBy(apart)))
 			e.awaitQueue("other", nameOf(apart))
 			e.setStatus(parent, s.succeeded)
 			e.handOver(deep, 0)
 		})
+	}
+}
+
+func TestChildrenWithIDsOfTheirOwnTakeTurnsOfTheirOwn(t *testing.T) {
+	e := setup(t)
+	e.mayOverlap(orders)
+	e.create(lockOn(orders, v1alpha1.Mutex{Name: "shop-{id}"}))
+	parent := e.createOwner(pipelineRun, "parent", holdFor("PipelineRun"))
+	e.patch(parent, `{"metadata": {"labels": {"dblock.dev/lock": "orders"}}}`)
+	for _, id := range []string{"eu", "us"} {
+		e.step(e.createOwner(pipelineRun, id, withID(id), e.ownedBy(parent)), id)
+		e.awaitStart("pod/" + id)
 	}
 }
 

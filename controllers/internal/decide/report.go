@@ -86,6 +86,9 @@ func (c claim) live() bool {
 	switch {
 	case !goesOn || c.Missing != "" || c.Lost || c.Dismissed != nil:
 		return false
+	case c.StoppedBy == workload.Holder && c.Unrenewed > c.Lease/4 && c.Lease > 0:
+		// A run that has missed two renewals may have been killed.
+		return false
 	case len(c.Running) > 0 && c.StoppedBy == workload.Controller:
 		return c.Running.Any(func(p proof.Pod) bool {
 			return !object.Deleting(p) && !object.Terminal(p.Pod) && p.Node == proof.NodeFine

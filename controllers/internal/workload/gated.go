@@ -73,8 +73,8 @@ func observeGated(ctx context.Context, r read.Reader, ref ledger.Ref) (gated, er
 }
 
 // observeOwn adds what only a Job or a Pod has: requests for it, and pods that belong elsewhere. job may be nil.
-func (g gated) observeOwn(ctx context.Context, r read.Reader, job *batchv1.Job, rows []*ledger.Row) (_ gated, err error) {
-	if g.placing, err = place(ctx, r, g.pods.Own(), job, rows); err != nil {
+func (g gated) observeOwn(ctx context.Context, r read.Reader, job *batchv1.Job, rowsOf RowsOf) (_ gated, err error) {
+	if g.placing, err = g.place(ctx, r, job, rowsOf); err != nil {
 		return g, err
 	}
 	// By name, since the cache may show a request's finalizers before its stamp.

@@ -24,15 +24,15 @@ type gatedJob struct {
 	job *batchv1.Job
 }
 
-func observeJob(ctx context.Context, r read.Reader, ref ledger.Ref, rows []*ledger.Row) (Workload, error) {
+func observeJob(ctx context.Context, r read.Reader, ref ledger.Ref, rowsOf RowsOf) (Workload, error) {
 	g, err := observeGated(ctx, r, ref)
 	if err != nil {
 		return nil, err
 	}
 	// A pod can reach the cache before its Job does.
-	job, err := subject[batchv1.Job](ctx, r, ref, len(rows) > 0 || g.pods.Any(proof.Pod.Gated))
+	job, err := subject[batchv1.Job](ctx, r, ref, len(rowsOf(ref)) > 0 || g.pods.Any(proof.Pod.Gated))
 	if err == nil {
-		g, err = g.observeOwn(ctx, r, job, rows)
+		g, err = g.observeOwn(ctx, r, job, rowsOf)
 	}
 	return gatedJob{gated: g}.with(job), err
 }

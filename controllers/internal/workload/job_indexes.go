@@ -13,46 +13,41 @@ import (
 	"dblock.dev/dblock/controllers/internal/proof"
 )
 
-// meetsSuccessPolicy reports whether an Indexed Job has met its successPolicy, with no help from
-// pods that were cut short. Kubernetes stops the other pods then, and they may exit 0.
+// meetsSuccessPolicy reports whether the pods that ran to their ends meet an Indexed Job's
+// successPolicy. Kubernetes stops the other pods then, and they may exit 0.
 func meetsSuccessPolicy(job *batchv1.Job, pods proof.Pods) bool {
 	if job.Spec.SuccessPolicy == nil {
 		return false
 	}
-	good := indexes(job, job.Status.CompletedIndexes)
-	for _, pod := range pods.Where(func(p proof.Pod) bool { return p.Succeeded() && p.CutShort() }) {
-		if index, ok := indexOf(pod); ok {
-			good.Delete(index)
-		}
-	}
+	finished := sets.New[int]()
 	for _, pod := range pods.Where(proof.Pod.Finished) {
 		if index, ok := indexOf(pod); ok {
-			good.Insert(index)
+			finished.Insert(index)
 		}
 	}
 	return slices.ContainsFunc(job.Spec.SuccessPolicy.Rules, func(rule batchv1.SuccessPolicyRule) bool {
-		among := good
+		met, listed := finished.Len(), 0
 		if rule.SucceededIndexes != nil {
-			among = indexes(job, *rule.SucceededIndexes)
+			met, listed = countAmong(finished, *rule.SucceededIndexes)
 		}
-		return good.Intersection(among).Len() >= cmp.Or(int(ptr.Deref(rule.SucceededCount, 0)), among.Len())
+		return met >= cmp.Or(int(ptr.Deref(rule.SucceededCount, 0)), listed)
 	})
 }
 
-// indexes reads a list such as 1,3-5, which the API server has checked.
-func indexes(job *batchv1.Job, list string) sets.Set[int] {
-	// A rule can name two billion indexes, and must not fill the controller's memory.
-	const most = 1_000_000
-	all := sets.New[int]()
-	for interval := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' }) {
+// countAmong returns how many of some indexes are in a list such as 1,3-5, and how long that list is. The API server has checked it.
+func countAmong(indexes sets.Set[int], list string) (among, listed int) {
+	for interval := range strings.SplitSeq(list, ",") {
 		from, to, _ := strings.Cut(interval, "-")
 		first, _ := strconv.Atoi(from)
 		last, _ := strconv.Atoi(cmp.Or(to, from))
-		for i := first; i <= last && i < int(ptr.Deref(job.Spec.Completions, 0)) && all.Len() < most; i++ {
-			all.Insert(i)
+		listed += last - first + 1
+		for index := range indexes {
+			if first <= index && index <= last {
+				among++
+			}
 		}
 	}
-	return all
+	return among, listed
 }
 
 func indexOf(pod proof.Pod) (index int, indexed bool) {

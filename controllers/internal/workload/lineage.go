@@ -24,6 +24,7 @@ const mostOwners = 16
 // lineage reads pods' owners, each once.
 type lineage struct {
 	reader read.Reader
+	rowsOf RowsOf
 	// skips, if set, says which types of owner to leave out, unless an annotation has asked for one.
 	skips func(ledger.Type) bool
 

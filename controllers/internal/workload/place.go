@@ -36,16 +36,16 @@ type placing struct {
 	poll time.Duration
 }
 
-// place looks at the pods of a Job, or at one of none. rows are their claim's.
-func place(ctx context.Context, r read.Reader, pods proof.Pods, job *batchv1.Job, rows []*ledger.Row) (p placing, _ error) {
-	line := &lineage{reader: r}
+// place looks at the pods of a Job, or at one of none.
+func (g gated) place(ctx context.Context, r read.Reader, job *batchv1.Job, rowsOf RowsOf) (p placing, _ error) {
+	line, rows := &lineage{reader: r, rowsOf: rowsOf}, rowsOf(g.ref)
 	if slices.ContainsFunc(rows, (*ledger.Row).Granted) {
 		line.skips = func(its ledger.Type) bool { return its != object.TypeJob && its != object.TypePod }
 	} else if len(rows) > 0 {
 		// A waiter's owners are read again, since a workflow engine may annotate one after it has made the first pod.
 		line.skips = func(its ledger.Type) bool { return builtIn(its) && its != object.TypeJob && its.Kind != "StatefulSet" }
 	}
-	for _, pod := range pods.Where(func(p proof.Pod) bool { return p.Gated() && object.LockOf(p.Pod) != "" }) {
+	for _, pod := range g.pods.Own().Where(func(p proof.Pod) bool { return p.Gated() && object.LockOf(p.Pod) != "" }) {
 		found, err := line.claimFor(ctx, pod.Pod, job)
 		if err != nil {
 			return p, err
@@ -99,6 +99,9 @@ func (l *lineage) claimFor(ctx context.Context, pod *corev1.Pod, job *batchv1.Jo
 		// A helper such as Tekton's affinity assistant lasts as long as that owner, and may come before its annotation.
 		return l.claimOf(ctx, engine)
 	case kind == "":
+		if shared, err := l.sharedRun(ctx, pod, owners); shared != nil {
+			return placed{claim: shared.Ref}, err
+		}
 		if owners.first(func(a *ancestor) bool { return a.other != nil && !builtIn(a.Owner) }) != nil {
 			// Such an annotation mostly comes at once, or never.
 			found.poll = min(max(l.reader.Now().Sub(pod.CreationTimestamp.Time)/2, time.Second), time.Minute)

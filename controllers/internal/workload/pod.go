@@ -25,10 +25,10 @@ type barePod struct {
 	redundant bool
 }
 
-func observePod(ctx context.Context, r read.Reader, ref ledger.Ref, rows []*ledger.Row) (Workload, error) {
+func observePod(ctx context.Context, r read.Reader, ref ledger.Ref, rowsOf RowsOf) (Workload, error) {
 	g, err := observeGated(ctx, r, ref)
 	if err == nil {
-		g, err = g.observeOwn(ctx, r, nil, rows)
+		g, err = g.observeOwn(ctx, r, nil, rowsOf)
 	}
 	if len(g.pods.Own().Unstopped()) == 0 {
 		g.closed, g.over = true, ownerEnded(ref)

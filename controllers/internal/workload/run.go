@@ -38,7 +38,7 @@ type run struct {
 // forEver is a run's patience: a step may wait days for an approval.
 const forEver = 100 * 365 * 24 * time.Hour
 
-func observeRun(ctx context.Context, r read.Reader, ref ledger.Ref, rowsOf func(ledger.Ref) []*ledger.Row) (Workload, error) {
+func observeRun(ctx context.Context, r read.Reader, ref ledger.Ref, rowsOf RowsOf) (Workload, error) {
 	g, err := observeGated(ctx, r, ref)
 	if err != nil {
 		return nil, err

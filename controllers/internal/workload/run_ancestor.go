@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/proof"
@@ -13,9 +15,11 @@ import (
 	"dblock.dev/dblock/internal/ledger"
 )
 
-// withAncestor moves a run's waiting pods to the run of an owner further up, if that has the same
-// lock and id. That run may be waiting for this one, as a workflow does for its child.
-func (u run) withAncestor(ctx context.Context, r read.Reader, rowsOf func(ledger.Ref) []*ledger.Row) (run, error) {
+// A pod shares the turn of an owner further up, if that owner's run has the same lock and id. Otherwise
+// it could wait for a run that is waiting for it, as a workflow does for its child.
+
+// withAncestor moves a run's waiting pods to such an ancestor's run.
+func (u run) withAncestor(ctx context.Context, r read.Reader, rowsOf RowsOf) (run, error) {
 	waiting := u.waiting()
 	decided := slices.ContainsFunc(rowsOf(u.ref), func(row *ledger.Row) bool { return row.Granted() || row.TurnedAway() })
 	if len(waiting) == 0 || decided {
@@ -30,18 +34,15 @@ func (u run) withAncestor(ctx context.Context, r read.Reader, rowsOf func(ledger
 		if owner.other == nil {
 			continue
 		}
-		lock, id, err := termsOf(ctx, r, owner, rowsOf(owner.Ref))
+		its, err := termsOf(ctx, r, owner, rowsOf(owner.Ref))
 		if err != nil {
 			return u, err
 		}
-		if owner.other.Over && lock == "" && owner.Owner == u.ref.Owner {
+		if owner.other.Over && its.lock == "" && owner.Owner == u.ref.Owner {
 			// Its row and its pods have gone, so it may have had this lock.
-			lock = object.LockOf(waiting[0].Pod)
+			its.lock = object.LockOf(waiting[0].Pod)
 		}
-		sharing := waiting.Where(func(p proof.Pod) bool {
-			its := u.idOf(p)
-			return lock == object.LockOf(p.Pod) && (its == "" || id == "" || its == id)
-		})
+		sharing := waiting.Where(func(p proof.Pod) bool { return its.cover(p.Pod, u.idOf(p)) })
 		if owner.other.Over {
 			u.outlasts = u.outlasts || len(sharing) > 0
 			continue
@@ -56,18 +57,45 @@ func (u run) withAncestor(ctx context.Context, r read.Reader, rowsOf func(ledger
 	return u, nil
 }
 
-// termsOf returns the lock and the id of an ancestor's run, by its row, its pods or its own label. The lock is "" if it has no run.
-func termsOf(ctx context.Context, r read.Reader, owner *ancestor, rows []*ledger.Row) (lock, id string, _ error) {
-	if len(rows) > 0 {
-		return rows[0].Claim.Lock, rows[0].Claim.ID, nil
+// sharedRun returns the owner whose run covers a pod that asks to hold for none, or nil.
+func (l *lineage) sharedRun(ctx context.Context, pod *corev1.Pod, owners ancestors) (*ancestor, error) {
+	id := terms.ID(pod.Annotations)
+	for _, owner := range owners {
+		if owner.job != nil {
+			id = cmp.Or(id, terms.ID(owner.job.Annotations))
+		}
+		if owner.other == nil || owner.other.Over {
+			continue
+		}
+		if its, err := termsOf(ctx, l.reader, owner, l.rowsOf(owner.Ref)); err != nil || its.cover(pod, id) {
+			return owner, err
+		}
 	}
-	id = terms.ID(owner.other.Annotations)
+	return nil, nil
+}
+
+// runTerms are what a run asks for. The lock is "" for an owner that has no run.
+type runTerms struct {
+	lock, id string
+	// takesNoID is known only from a row. An owner that merely has no id may be the parent of runs with many.
+	takesNoID bool
+}
+
+func (t runTerms) cover(pod *corev1.Pod, id string) bool {
+	return t.lock == object.LockOf(pod) && (id == "" || id == t.id || t.takesNoID)
+}
+
+// termsOf goes by an ancestor's row, its pods or its own label.
+func termsOf(ctx context.Context, r read.Reader, owner *ancestor, rows []*ledger.Row) (runTerms, error) {
+	if len(rows) > 0 {
+		return runTerms{lock: rows[0].Claim.Lock, id: rows[0].Claim.ID, takesNoID: rows[0].Claim.ID == ""}, nil
+	}
+	t := runTerms{id: terms.ID(owner.other.Annotations)}
 	pods, err := r.Pods(ctx, owner.Namespace, read.ByClaim, owner.UID)
 	if len(pods) > 0 {
-		return object.LockOf(&pods[0]), cmp.Or(terms.ID(pods[0].Annotations), id), nil
+		t.lock, t.id = object.LockOf(&pods[0]), cmp.Or(terms.ID(pods[0].Annotations), t.id)
+	} else if names(object.HoldFor(owner.other), owner.Owner) {
+		t.lock = owner.other.Labels[v1alpha1.LabelLock]
 	}
-	if names(object.HoldFor(owner.other), owner.Owner) {
-		lock = owner.other.Labels[v1alpha1.LabelLock]
-	}
-	return lock, id, err
+	return t, err
 }

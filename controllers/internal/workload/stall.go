@@ -47,7 +47,12 @@ func ReadStall(ctx context.Context, r read.Reader, work Workload, row *ledger.Ro
 	if stalled >= quotaAfter && keepsTurn && len(f.working()) == 0 && !f.Enters {
 		stall.Deadlock = quotaDeadlock(ctx, r, row.Claim)
 	}
-	if stalled >= warningAfter {
+	// An External holder may do all its work elsewhere.
+	elsewhere := f.StoppedBy != Controller && len(f.Running) == 0
+	if elsewhere && stall.Deadlock != "" {
+		stall.Deadlock = "if its work needs a pod, this is a " + stall.Deadlock
+	}
+	if stalled >= warningAfter && !elsewhere {
 		stall.Warning = latestWarning(ctx, r, f, row.Claim, r.Now().Add(-stalled))
 	}
 	return stall
@@ -71,12 +76,13 @@ func (f Facts) working() proof.Pods {
 	return f.Running.Where(func(p proof.Pod) bool { return !f.Lasts || !object.ComesBack(p.Pod) })
 }
 
-// stalledFor returns how long a holder has had no running container. It returns false if it has one, or if its work is not in pods.
+// stalledFor returns how long a holder has had no running container. It returns false if it has one, or is a leader.
 func (f Facts) stalledFor(row *ledger.Row, ledgerNow, now time.Time) (time.Duration, bool) {
-	notInPods := f.OpenedBy == LeaderLabel || f.StoppedBy != Controller && len(f.Running) == 0
-	if notInPods || f.Running.Any(func(p proof.Pod) bool {
-		return p.RunsAContainer() && (f.working().Has(p) || !object.SystemOf(row.Claim.Owner).Judges)
-	}) {
+	// Only a workflow engine's helper pods are known to do no work.
+	works := func(p proof.Pod) bool {
+		return p.RunsAContainer() && (!object.ComesBack(p.Pod) || !object.SystemOf(row.Claim.Owner).Judges)
+	}
+	if f.OpenedBy == LeaderLabel || f.Running.Any(works) {
 		return 0, false
 	}
 	stalled := ledgerNow.Sub(row.PodsAt)

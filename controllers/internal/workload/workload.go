@@ -44,15 +44,16 @@ type Workload interface {
 	Show(View) effect.List
 }
 
-// Observe reads a claim's objects. rowsOf returns a claim's rows, in any ledger. If
-// it has one, an object's absence would have consequences, and needs a live read.
-func Observe(ctx context.Context, r read.Reader, ref ledger.Ref, rowsOf func(ledger.Ref) []*ledger.Row) (Workload, error) {
-	rows := rowsOf(ref)
-	switch listed := len(rows) > 0; ref.Kind {
+// RowsOf returns any claim's rows, in all ledgers.
+type RowsOf func(ledger.Ref) []*ledger.Row
+
+// Observe reads a claim's objects. If it has a row, an object's absence would have consequences, and needs a live read.
+func Observe(ctx context.Context, r read.Reader, ref ledger.Ref, rowsOf RowsOf) (Workload, error) {
+	switch listed := len(rowsOf(ref)) > 0; ref.Kind {
 	case ledger.KindJob:
-		return observeJob(ctx, r, ref, rows)
+		return observeJob(ctx, r, ref, rowsOf)
 	case ledger.KindPod:
-		return observePod(ctx, r, ref, rows)
+		return observePod(ctx, r, ref, rowsOf)
 	case ledger.KindRun:
 		return observeRun(ctx, r, ref, rowsOf)
 	case ledger.KindRequest:

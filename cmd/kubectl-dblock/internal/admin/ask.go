@@ -20,11 +20,17 @@ type question struct{ annotation, answer, id string }
 func ask[T v1alpha1.PauseRequest | v1alpha1.ForgetRequest](ctx context.Context, c *cluster.Client, lock *v1alpha1.DBLock, q question, asked T, timeout time.Duration) error {
 	// Nothing in it can fail to encode.
 	text, _ := json.Marshal(asked)
+	wait, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	// Another's question must not be overwritten before it is answered.
+	if unasked := func(l *v1alpha1.DBLock) bool { return l.Annotations[q.annotation] == "" }; !unasked(lock) {
+		if _, err := c.Await(wait, lock.Name, unasked); err != nil {
+			return fmt.Errorf("the controller has yet to answer an earlier %s (%w), so nothing was changed: try kubectl dblock doctor", q.annotation, err)
+		}
+	}
 	if err := c.Annotate(ctx, lock, map[string]*string{q.annotation: new(string(text))}); err != nil {
 		return err
 	}
-	wait, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
 	var answer v1alpha1.Answer
 	_, err := c.Await(wait, lock.Name, func(l *v1alpha1.DBLock) bool {
 		answer = v1alpha1.Answer{}
