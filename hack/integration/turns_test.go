@@ -5,6 +5,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"dblock.dev/dblock/api/v1alpha1"
 )
@@ -167,18 +168,22 @@ func TestAChildThatOutlastsItsAncestorIsNotSkippedHalfway(t *testing.T) {
 
 func TestAnAnnotationThatReachesItsOwnerLateCounts(t *testing.T) {
 	e := setup(t)
-	e.create(newLock(orders), newJob("holder", orders))
-	holder, owner := e.awaitStart("job/holder"), e.createOwner(pipelineRun, "deploy")
+	e.create(newLock(orders))
+	// The first run's affinity assistant finds the lock free, and the second's task has to wait.
+	first, second := e.createOwner(pipelineRun, "first"), e.createOwner(pipelineRun, "second")
 	assistant := newStatefulSet("assistant", orders)
-	assistant.OwnerReferences = newPod("", "", e.ownedBy(owner)).OwnerReferences
-	e.create(assistant, newPod("early", orders, e.ownedBy(owner)))
-	e.awaitCounts(orders, 1, 2)
-	e.annotate(owner, v1alpha1.AnnotationHoldFor, "PipelineRun")
-	e.awaitQueue(orders, "job/holder", nameOf(owner))
-	e.share(nameOf(owner), "pod/assistant-0", "pod/early")
-	e.exit(holder, 0)
+	assistant.OwnerReferences = newPod("", "", e.ownedBy(first)).OwnerReferences
+	e.create(assistant)
+	e.share(nameOf(first), "pod/assistant-0")
 	e.awaitStart("pod/assistant-0")
-	e.awaitStart("pod/early")
+	e.create(newPod("task", orders, e.ownedBy(second)))
+	e.awaitQueue(orders, nameOf(first), "pod/task")
+	for _, owner := range []*unstructured.Unstructured{first, second} {
+		e.annotate(owner, v1alpha1.AnnotationHoldFor, "PipelineRun")
+	}
+	e.awaitQueue(orders, nameOf(first), nameOf(second))
+	e.step(first, "build")
+	e.awaitStart("pod/build")
 }
 
 func TestAnAcquireThatIsKilledWhileItWaitsDoesNotHoldForEver(t *testing.T) {
