@@ -160,7 +160,8 @@ func (a *actor) changed(o client.Object, gone bool) {
 		}
 	case *batchv1.Job:
 		if a.job = o; gone {
-			a.job = nil
+			// Two slow steps can keep a controller from it for this long.
+			a.job, a.GoneAtOnce = nil, time.Since(a.Complete) < 300*time.Millisecond
 		}
 		if outcome := outcomeOf(o); outcome.Reason != "" {
 			a.tell(outcome.Reason, "its Job's outcome")

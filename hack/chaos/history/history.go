@@ -82,6 +82,8 @@ type Claim struct {
 	KeepsTurn bool `json:",omitempty"`
 	// Interrupted means that someone other than dblock signalled one of its processes.
 	Interrupted bool `json:",omitempty"`
+	// GoneAtOnce means that its Job went so soon after completing that a controller may not have seen that.
+	GoneAtOnce bool `json:",omitempty"`
 	// Doubtful means that its objects can't show whether its work was finished.
 	Doubtful bool `json:",omitempty"`
 	// Told has the reasons that dblock gave it, in conditions or events.

@@ -70,13 +70,18 @@ func TestRecords(t *testing.T) {
 		return of(c).session("east", span(0, 999))
 	}
 	worked := func() *Claim { return ran(1, 1, 2, exclusive).succeeded() }
+	goneAtOnce := func(c *Claim) { c.GoneAtOnce = true }
 	cases{
 		bad: map[string]*History{
 			"missing":          recorded(ran(1, 1, 2, exclusive)),
 			"twice":            recorded(worked(), Record{1, "Succeeded"}, Record{1, "Succeeded"}),
 			"a false success":  recorded(ran(1, 1, 2, exclusive), Record{1, "Succeeded"}),
 			"a hidden success": recorded(worked(), Record{1, "Released"}),
+			"lost under once":  recorded(worked().with(goneAtOnce).once("k"), Record{1, "Released"}),
 		},
-		good: map[string]*History{"a success": recorded(worked(), Record{1, "Succeeded"})},
+		good: map[string]*History{
+			"a success":               recorded(worked(), Record{1, "Succeeded"}),
+			"a Job that went at once": recorded(worked().with(goneAtOnce), Record{1, "Released"}),
+		},
 	}.check(t, Records)
 }

@@ -31,8 +31,8 @@ func (c *checker) checkRecords() {
 		last := claim.Runs[len(claim.Runs)-1].Token
 		c.judge(Records, count(func(r Record) bool { return r.Token >= last }) >= 1 && count(func(r Record) bool { return r.Token == last }) <= 1,
 			"%s ran with token %d, and the history has %v", claim, last, records)
-		// Objects that go before the controller has seen them end take their outcome with them.
-		unknown := says("Released") > 0 && (!c.connected(claim.Cluster, claim.life()) || c.disturbed(claim.life()))
+		// Objects that go before the controller has seen them end take their outcome with them. Under once, a finalizer keeps a Job.
+		unknown := says("Released") > 0 && (!c.connected(claim.Cluster, claim.life()) || c.disturbed(claim.life()) || claim.GoneAtOnce && claim.Once == "")
 		if !c.exempt(Records, unknown || claim.Doubtful || claim.Interrupted || c.toldToStop(claim)) {
 			succeeded := slices.ContainsFunc(claim.Runs, func(run Run) bool { return run.Succeeded })
 			c.judge(Records, succeeded == (says("Succeeded") > 0), "%s succeeded: %t, and the history has %v", claim, succeeded, records)

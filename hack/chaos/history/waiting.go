@@ -53,16 +53,17 @@ func (c *checker) excusesFor(claim *Claim) []Span {
 
 // linkedTo returns the mutexes that can keep a claim waiting. It may wait behind a waiter that waits for another mutex, and so on.
 func (c *checker) linkedTo(claim *Claim) (linked []string) {
+	var unvisited []string
 	link := func(claim *Claim) {
 		for _, want := range claim.wants() {
 			if !slices.Contains(linked, want.Name) {
-				linked = append(linked, want.Name)
+				linked, unvisited = append(linked, want.Name), append(unvisited, want.Name)
 			}
 		}
 	}
 	link(claim)
-	for i := 0; i < len(linked); i++ {
-		for _, other := range c.claimsOn[linked[i]] {
+	for ; len(unvisited) > 0; unvisited = unvisited[1:] {
+		for _, other := range c.claimsOn[unvisited[0]] {
 			link(other)
 		}
 	}
