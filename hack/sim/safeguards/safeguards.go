@@ -41,6 +41,7 @@ var safeguards = []safeguard{
 	{"a run's ending is kept", internal + "decide/rules.go", "case ending != nil && c.Lasts && !c.row.TurnedAway():", "case ending != nil && c.Lasts:\nreturn Call{Op: Release, Outcome: c.outcome(ending.Cause)}\ncase false:"},
 	{"workers keep their driver's hold", internal + "workload/pod.go", "f := p.facts(row, asked)", "f := p.facts(row, asked); f.Running = f.Running.Own()"},
 	{"older waiters are superseded", sql + "53_newest.sql", "where older and rank >= c.rank and state = 'waiting'", "where false and state = 'waiting'"},
+	{"older waiters are superseded", sql + "55_decide.sql", "if newer is not null then", "if false then"},
 	{"no older claim runs later", sql + "55_decide.sql", "if newer is not null then", "if false then"},
 	{"a holder is replaced", sql + "55_decide.sql", "perform dblock.replace_holder(claim_seq, present);", "null;"},
 	{"newcomers are paused", sql + "55_decide.sql", "if exists (select from dblock.pauses where lock = c.lock) then", "if false then"},
