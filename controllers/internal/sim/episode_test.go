@@ -100,6 +100,8 @@ func (e *episode) run() {
 		e.After(e.Between(0, busyFor*5/6), "a fault is due: "+kind.name, func() { e.insist(kind) })
 	}
 	e.bringCrowd()
+	// Pauses that are dealt as faults mostly meet a loss, which exempts them.
+	e.pause(e.lock("frozen"), 3*time.Second)
 	e.After(e.Between(0, busyFor), "a claim is to wait twice", e.waitTwice)
 	e.After(e.Between(0, busyFor), "claims are to be hurried", e.hurry)
 	e.After(e.Between(0, busyFor), "a pod is to be kept back", e.overtakeGated)

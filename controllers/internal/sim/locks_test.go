@@ -111,7 +111,7 @@ func (e *episode) createLocks() {
 	door, pool := mutex{Name: "door"}, mutex{Name: "pool", Limit: 1}
 	e.quiet = []*lock{
 		{name: "door"}, {name: "pool", spec: on(pool)}, {name: "pooled", spec: on(door, pool)}, {name: "leader"}, {name: "quota"}, {name: "restored"},
-		{name: "evicted"}, {name: "replaced"}, {name: "missing"}, {name: "revived"}, {name: "steps"},
+		{name: "evicted"}, {name: "replaced"}, {name: "missing"}, {name: "revived"}, {name: "steps"}, {name: "frozen"},
 		{name: "suspended"}, {name: "unstated", spec: under(once)}, {name: "wanted", spec: takeover}, {name: "unwanted", spec: takeover},
 		{name: "forced", spec: skipping()}, {name: "ab", spec: skipping("a", "b")}, {name: "bc", spec: skipping("b", "c")}, {name: "cd", spec: skipping("c", "d")},
 		{name: "once-supersede", spec: onceAnd(v1alpha1.WhenBusySupersede)}, {name: "once-replace", spec: onceAnd(v1alpha1.WhenBusyReplace)},

@@ -30,10 +30,7 @@ func (e *episode) pauseLock(name string) bool {
 		return false
 	}
 	e.fault(fmt.Sprintf("the lock %s is paused for %s", l.name, lasts), name, 0)
-	e.operate(fmt.Sprintf("select dblock.pause('%s', '%s', 'a test', '%dms')", l.namespace, l.name, lasts.Milliseconds()))
-	e.history.Pauses[l.name] = append(pauses, from(time.Now(), lasts))
-	e.makeUnready(l, e.sites[:], from(time.Now(), lasts+5*time.Second))
-	e.newActor(l, quietPod)
+	e.pause(l, lasts)
 	if e.Chance(2) {
 		e.After(lasts/2, "a lock is resumed", func() {
 			if !e.server.Down(e.dbs[0].Name) {
@@ -43,6 +40,14 @@ func (e *episode) pauseLock(name string) bool {
 		})
 	}
 	return true
+}
+
+// pause also brings a claim, which must wait for the end of it.
+func (e *episode) pause(l *lock, lasts time.Duration) {
+	e.operate(fmt.Sprintf("select dblock.pause('%s', '%s', 'a test', '%dms')", l.namespace, l.name, lasts.Milliseconds()))
+	e.history.Pauses[l.name] = append(e.history.Pauses[l.name], from(time.Now(), lasts))
+	e.makeUnready(l, e.sites[:], from(time.Now(), lasts+5*time.Second))
+	e.newActor(l, quietPod)
 }
 
 // operate runs a statement that notifies.
