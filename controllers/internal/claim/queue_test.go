@@ -1,6 +1,7 @@
 package claim_test
 
 import (
+	"errors"
 	"regexp"
 	"testing"
 
@@ -8,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/controllers/internal/read"
 	. "dblock.dev/dblock/controllers/internal/sample"
 	"dblock.dev/dblock/internal/ledger"
 )
@@ -77,5 +79,13 @@ func TestOnlyAHolderThatGoesOnSaysThatItIsLive(t *testing.T) {
 		if got := regexp.MustCompile(`LIVE\(\d+\)`).FindString(s.pass(t, s.runner())); got != test.want {
 			t.Errorf("%s: got %q, want %q", name, got, test.want)
 		}
+	}
+}
+
+func TestAHolderIsNotLiveByAStaleCache(t *testing.T) {
+	s := newScene(aJob, heldWith("a"), pod("a", Running))
+	s.standing.Row.AskedBy, s.uncached = 7, []*corev1.Pod{Pod("a", Running, Deleted)}
+	if _, err := s.runner().Run(t.Context(), s.ref); !errors.Is(err, read.ErrStale) || len(s.words) > 0 {
+		t.Errorf("it did %q, and ended with %v", s.words, err)
 	}
 }

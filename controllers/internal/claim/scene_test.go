@@ -202,7 +202,7 @@ func (s *scene) Get(_ context.Context, from read.Source, _, name string, into ob
 
 func (s *scene) visible(from read.Source) []*corev1.Pod {
 	if from == read.Live {
-		return slices.Concat(s.pods, s.uncached)
+		return slices.Concat(s.uncached, s.pods)
 	}
 	return s.pods
 }

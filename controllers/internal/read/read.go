@@ -90,7 +90,7 @@ func Surely[T any, P Pointer[T]](ctx context.Context, r Reader, namespace, name,
 	return found, err
 }
 
-// Fresh is a Reader that gets each object and each owner from the API server.
+// Fresh is a Reader that gets each object and each owner from the API server, and checks the cache's pods against it.
 type Fresh struct{ Reader }
 
 // Get implements [Reader].
@@ -109,4 +109,26 @@ func (f Fresh) Follow(ctx context.Context, run ledger.Ref) (*object.Owner, error
 		err = ErrStale
 	}
 	return owner, err
+}
+
+// Pods implements [Reader]. One pod at work makes a holder live, so it checks only the first that seems to be.
+func (f Fresh) Pods(ctx context.Context, namespace string, by Index, value string) ([]corev1.Pod, error) {
+	pods, err := f.Reader.Pods(ctx, namespace, by, value)
+	atWork := func(pod *corev1.Pod) bool {
+		return pod != nil && !object.HasGate(pod) && !object.Deleting(pod) && !object.Terminal(pod)
+	}
+	var first *corev1.Pod
+	for i := range pods {
+		if atWork(&pods[i]) && (first == nil || pods[i].Name < first.Name) {
+			first = &pods[i]
+		}
+	}
+	if first == nil {
+		return pods, err
+	}
+	live, err := Get[corev1.Pod](ctx, f.Reader, Live, namespace, first.Name, string(first.UID))
+	if err == nil && !atWork(live) {
+		err = ErrStale
+	}
+	return pods, err
 }
