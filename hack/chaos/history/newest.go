@@ -31,7 +31,7 @@ func (c *checker) checkNewest() {
 			newer := slices.ContainsFunc(kin, func(other *Claim) bool {
 				// Work that another has done is no newer than that other. Of those that were created in one second, one must be left, or have run.
 				repeats := len(other.Runs) == 0 && other.told(v1alpha1.ReasonAlreadyDone)
-				return !repeats && other.Created.Before(orNever(claim.Finished)) && (other.born().After(claim.born()) || !other.displaced() || len(other.Runs) > 0)
+				return !repeats && other.Created.Before(orNever(claim.Finished)) && (other.Created.After(claim.Created) || !other.displaced() || len(other.Runs) > 0)
 			})
 			c.judge(Newest, newer, "%s was displaced, and no work was newer", claim)
 		case len(claim.Runs) == 0:
