@@ -62,15 +62,19 @@ func TestAHoldInACopyOfTheLedgerLetsNoPodIn(t *testing.T) {
 
 func TestAHoldThatAMoveLeftBehindLetsNoPodIn(t *testing.T) {
 	east, west := setupTwo(t)
-	old, _, run := holdWithRetries(east, west)
+	old, job, run := holdWithRetries(east, west)
 	moved := east.tenantDatabase()
 	east.must(east.controller.Kill())
 	east.exit(run, 1)
-	west.repointWhileDown(moved.URL())
+	// Either cluster may finish the move first, so the retry is kept back until the rival has the lock.
+	east.patch(job, `{"spec": {"suspend": true}}`)
 	east.repoint("credentials", moved.URL())
+	west.repointWhileDown(moved.URL())
 	east.must(east.controller.Start())
 	rival := west.awaitStart("job/rival")
+	east.patch(job, `{"spec": {"suspend": false}}`)
 	east.awaitQueue(orders, west.seenFromAfar("job/rival"), "job/holder")
+	east.awaitSQL(old, "SELECT EXISTS (SELECT FROM dblock.locks WHERE holder = 'job/holder' AND token IS NOT NULL)")
 
 	east.repoint("credentials", old.URL())
 	east.wantNoRetryBeside(west, rival, timing.Rebind+2*grace)
