@@ -2,7 +2,6 @@ package lockstatus
 
 import (
 	"context"
-	"encoding/json"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,7 +11,6 @@ import (
 	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/database"
 	"dblock.dev/dblock/controllers/internal/decide"
-	"dblock.dev/dblock/controllers/internal/effect"
 	"dblock.dev/dblock/controllers/internal/object"
 	"dblock.dev/dblock/controllers/internal/terms"
 	"dblock.dev/dblock/internal/ledger"
@@ -115,13 +113,9 @@ func (r *Reconciler) forceRelease(ctx context.Context, dblock *v1alpha1.DBLock) 
 		event = cause.New(v1alpha1.ReasonForceReleased, "%s, token %d, as an operator asked", result.Message, token)
 		r.Log.Info("Force-released", "namespace", dblock.Namespace, "lock", dblock.Name, "token", token)
 	}
-	answer, _ := json.Marshal(result)
-	answered := effect.Edit("answer", dblock, func(dblock *v1alpha1.DBLock) {
-		delete(dblock.Annotations, v1alpha1.AnnotationForceRelease)
-		dblock.Annotations[v1alpha1.AnnotationForceReleaseResult] = string(answer)
-	})
+	edit := answered(dblock, v1alpha1.AnnotationForceRelease, v1alpha1.AnnotationForceReleaseResult, result)
 	// After a conflict, a second try would find no hold, and report a refusal.
-	if err := r.Cluster.PatchRegardless(ctx, answered); err != nil {
+	if err := r.Cluster.PatchRegardless(ctx, edit); err != nil {
 		return 0, err
 	}
 	r.Cluster.Event(dblock, nil, event)

@@ -2,16 +2,13 @@ package lockstatus
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
 
 	"dblock.dev/dblock/api/v1alpha1"
-	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/database"
 	"dblock.dev/dblock/controllers/internal/decide"
-	"dblock.dev/dblock/controllers/internal/effect"
 	"dblock.dev/dblock/controllers/internal/terms"
 )
 
@@ -21,25 +18,16 @@ func (r *Reconciler) answerForget(ctx context.Context, lock *v1alpha1.DBLock) (t
 	if state.Problem.Inconclusive() {
 		return decide.Soon, nil
 	}
-	var asked v1alpha1.ForgetRequest
-	err := json.Unmarshal([]byte(lock.Annotations[v1alpha1.AnnotationForget]), &asked)
-	if err != nil {
-		err = fmt.Errorf("the annotation %s is not for people: use kubectl dblock forget (%w)", v1alpha1.AnnotationForget, err)
-	} else {
+	asked, err := question[v1alpha1.ForgetRequest](lock, v1alpha1.AnnotationForget, "forget")
+	if err == nil {
 		err = r.forget(ctx, lock, state, asked)
 	}
-	result := v1alpha1.Answer{ID: asked.ID}
-	if err != nil {
-		result.Error = cause.Line(err.Error())
-	} else {
+	if err == nil {
 		r.Log.Info("Forgot a success", "namespace", lock.Namespace, "lock", lock.Name, "key", asked.Key)
 	}
-	answer, _ := json.Marshal(result)
+	edit := answered(lock, v1alpha1.AnnotationForget, v1alpha1.AnnotationForgetResult, answerTo(asked.ID, err))
 	// After a conflict, a second try would find no success, or forget a later one.
-	return decide.Soon, r.Cluster.PatchRegardless(ctx, effect.Edit("answer", lock, func(lock *v1alpha1.DBLock) {
-		delete(lock.Annotations, v1alpha1.AnnotationForget)
-		lock.Annotations[v1alpha1.AnnotationForgetResult] = string(answer)
-	}))
+	return decide.Soon, r.Cluster.PatchRegardless(ctx, edit)
 }
 
 func (r *Reconciler) forget(ctx context.Context, lock *v1alpha1.DBLock, state database.State, asked v1alpha1.ForgetRequest) error {

@@ -2,7 +2,6 @@ package lockstatus
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -15,7 +14,6 @@ import (
 	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/database"
 	"dblock.dev/dblock/controllers/internal/decide"
-	"dblock.dev/dblock/controllers/internal/effect"
 	"dblock.dev/dblock/controllers/internal/terms"
 	"dblock.dev/dblock/internal/ledger"
 )
@@ -27,26 +25,20 @@ func (r *Reconciler) answerPause(ctx context.Context, lock *v1alpha1.DBLock) (ti
 	if state.Problem.Inconclusive() {
 		return decide.Soon, nil
 	}
-	var asked v1alpha1.PauseRequest
-	err := json.Unmarshal([]byte(lock.Annotations[v1alpha1.AnnotationPause]), &asked)
-	if err != nil {
-		err = fmt.Errorf("the annotation %s is not for people: use kubectl dblock pause (%w)", v1alpha1.AnnotationPause, err)
-	} else if err = setPause(ctx, lock, state, asked); ctx.Err() != nil || err != nil && state.Member != nil && state.Member.Context().Err() != nil {
-		// It may have taken effect, so the next session tries again.
-		return decide.Soon, nil
+	asked, err := question[v1alpha1.PauseRequest](lock, v1alpha1.AnnotationPause, "pause")
+	if err == nil {
+		err = setPause(ctx, lock, state, asked)
+		sessionLost := err != nil && state.Member != nil && state.Member.Context().Err() != nil
+		if ctx.Err() != nil || sessionLost {
+			// It may have taken effect, so the next session tries again.
+			return decide.Soon, nil
+		}
 	}
-
-	result := v1alpha1.Answer{ID: asked.ID}
-	if err != nil {
-		result.Error = cause.Line(err.Error())
-	} else {
+	if err == nil {
 		r.Log.Info("Set the pause", "namespace", lock.Namespace, "lock", lock.Name, "paused", !asked.Resume, "reason", asked.Reason, "seconds", asked.Seconds)
 	}
-	answer, _ := json.Marshal(result)
-	_, err = r.Cluster.Patch(ctx, effect.Edit("answer", lock, func(lock *v1alpha1.DBLock) {
-		delete(lock.Annotations, v1alpha1.AnnotationPause)
-		lock.Annotations[v1alpha1.AnnotationPauseResult] = string(answer)
-	}), lock.ResourceVersion)
+	edit := answered(lock, v1alpha1.AnnotationPause, v1alpha1.AnnotationPauseResult, answerTo(asked.ID, err))
+	_, err = r.Cluster.Patch(ctx, edit, lock.ResourceVersion)
 	return decide.Shortly, err
 }
 
