@@ -61,6 +61,13 @@ func TestAPauseIsNoSkipAndWaitTimeoutsGoOn(t *testing.T) {
 	e.awaitStatus(orders, "no pause", func(s v1alpha1.DBLockStatus) bool { return s.Pause == nil })
 }
 
+func TestAShorterPauseWithTheSameReasonSaysThatTheEarlierStands(t *testing.T) {
+	e := setup(t)
+	e.create(newLock(orders))
+	e.startPlugin("pause", orders, "--reason", "freeze", "--for", "2h").wantExit(0)
+	e.startPlugin("pause", orders, "--reason", "freeze", "--for", "10m").wantExit(0, "That earlier pause stands")
+}
+
 func TestAPauseThatGetsNoAnswerNeverTakesEffect(t *testing.T) {
 	e := setup(t)
 	e.create(newLock(orders))

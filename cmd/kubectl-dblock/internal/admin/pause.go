@@ -54,15 +54,22 @@ func shows(pause *v1alpha1.Pause, asked v1alpha1.PauseRequest) bool {
 	if asked.Resume || pause == nil {
 		return asked.Resume == (pause == nil)
 	}
-	if outlasts(pause, asked) {
-		return true
-	}
+	return matches(pause, asked) || outlasts(pause, asked)
+}
+
+// matches allows for the time that the answer took, and for the database's clock.
+func matches(pause *v1alpha1.Pause, asked v1alpha1.PauseRequest) bool {
 	if pause.Reason != render.Plain(asked.Reason) || (pause.Until == nil) != (asked.Seconds == 0) {
 		return false
 	}
-	return pause.Until == nil || (time.Until(pause.Until.Time)-time.Duration(asked.Seconds)*time.Second).Abs() < 10*time.Second
+	return pause.Until == nil || longerBy(pause, asked).Abs() < 10*time.Second
 }
 
+// outlasts reports another pause than the one asked for, which ends later.
 func outlasts(pause *v1alpha1.Pause, asked v1alpha1.PauseRequest) bool {
-	return asked.Seconds > 0 && (pause.Until == nil || pause.Reason != render.Plain(asked.Reason) && time.Until(pause.Until.Time) > time.Duration(asked.Seconds)*time.Second)
+	return asked.Seconds > 0 && !matches(pause, asked) && (pause.Until == nil || longerBy(pause, asked) > 0)
+}
+
+func longerBy(pause *v1alpha1.Pause, asked v1alpha1.PauseRequest) time.Duration {
+	return time.Until(pause.Until.Time) - time.Duration(asked.Seconds)*time.Second
 }
