@@ -87,6 +87,16 @@ func TestAPauseThatGetsNoAnswerNeverTakesEffect(t *testing.T) {
 	})
 }
 
+func TestAResumeDoesNotOverwriteAPauseThatHasYetToBeAnswered(t *testing.T) {
+	e := setup(t)
+	e.create(newLock(orders))
+	e.must(e.controller.Stop())
+	e.annotate(newLock(orders), v1alpha1.AnnotationPause, toJSON(v1alpha1.PauseRequest{ID: "earlier", Reason: "freeze"}))
+	e.startPlugin("resume", orders, "--timeout", "1s").wantExit(1, "has yet to answer an earlier")
+	e.must(e.controller.Start())
+	e.awaitStatus(orders, "a pause", func(s v1alpha1.DBLockStatus) bool { return s.Pause != nil })
+}
+
 func TestAPauseOutlastsARestoreFromBeforeIt(t *testing.T) {
 	e := setup(t)
 	dump := e.backUpUnderTheLock()

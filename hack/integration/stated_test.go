@@ -8,6 +8,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dblock.dev/dblock/api/v1alpha1"
 )
@@ -113,9 +114,26 @@ func TestARestoredPodThatHasLostItsJobLeavesTheWorkToThatJob(t *testing.T) {
 		e.awaitEvent(pod.Name, v1alpha1.ReasonOwnerEnded)
 	}
 	e.awaitJob("migrate", batchv1.JobComplete)
+	// Other tools may restore a pod after its Job has run.
+	late := orphan("backup", "plain")
+	e.create(late)
+	e.awaitGone(late)
 	if runs := e.history(); len(runs) != 2 {
 		t.Errorf("ran: %s", runs)
 	}
+}
+
+func TestAPodThatIsOrphanedAsItWaitsDoesNotRunUnderOnce(t *testing.T) {
+	e := setup(t)
+	e.create(onceLock("{job}"), newJob("holder", orders))
+	holder, job := e.awaitStart("job/holder"), newJob("migrate", orders)
+	e.enqueue(job)
+	pod := e.awaitPods("migrate", 1)[0].Name
+	e.awaitPodReason(pod, v1alpha1.ReasonWaiting)
+	e.delete(job, client.PropagationPolicy(metav1.DeletePropagationOrphan))
+	e.awaitPodReason(pod, v1alpha1.ReasonOnceRefused)
+	e.exit(holder, 0)
+	e.wantNoStart("pod/"+pod, "job/migrate")
 }
 
 func TestAJobThatWasFailedCanBeMadeAgainFromItsManifest(t *testing.T) {

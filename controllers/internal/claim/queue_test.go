@@ -3,7 +3,9 @@ package claim_test
 import (
 	"errors"
 	"regexp"
+	"strings"
 	"testing"
+	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -78,6 +80,19 @@ func TestOnlyAHolderThatGoesOnSaysThatItIsLive(t *testing.T) {
 		s := newScene(aJob, test.edits...)
 		if got := regexp.MustCompile(`LIVE\(\d+\)`).FindString(s.pass(t, s.runner())); got != test.want {
 			t.Errorf("%s: got %q, want %q", name, got, test.want)
+		}
+	}
+}
+
+func TestARunThatHasStoppedRenewingIsNotLive(t *testing.T) {
+	for unrenewed, want := range map[time.Duration]bool{9 * time.Second: true, 11 * time.Second: false} {
+		s := newScene(aRequest, held, acquired)
+		s.request.Labels, s.request.Spec.Holder.LeaseSeconds = map[string]string{v1alpha1.LabelRun: "true"}, 40
+		runner := s.runner()
+		s.pass(t, runner)
+		s.now, s.standing.Row.AskedBy = s.now.Add(unrenewed), 7
+		if got := s.pass(t, runner); strings.Contains(got, "LIVE(7)") != want {
+			t.Errorf("%s after its last renewal: %s", unrenewed, got)
 		}
 	}
 }
