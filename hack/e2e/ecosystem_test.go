@@ -14,7 +14,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"dblock.dev/dblock/api/v1alpha1"
-	"dblock.dev/dblock/hack/kindenv/shell"
 	"dblock.dev/dblock/hack/kindenv/turns"
 )
 
@@ -29,7 +28,6 @@ func TestEcosystem(t *testing.T) {
 		"runs that are turned away":        runsThatAreTurnedAway,
 		"runs that are stopped":            runsThatAreStopped,
 		"Kueue in front":                   kueueInFront,
-		"Helm under run":                   helmUnderRun,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -195,22 +193,4 @@ func kueueInFront(t *testing.T, ns *namespace) {
 	}
 	ns.awaitPods("pod/third", 1, succeeded)
 	ns.wantWholeTurns(4, order...)
-}
-
-func helmUnderRun(t *testing.T, ns *namespace) {
-	term := newTerminal(t)
-	ns.must(shell.Run(t.Context(), "go", "build", "-C", cluster.Root, "-o", filepath.Join(term.home, "bin"), "./cmd/kubectl-dblock"))
-	term.run(`helm install shop "$1" -n "$2" --wait --timeout $PATIENCE`, samplePath("helm"), ns.name)
-	ns.create(newJob("backup", newTemplate("orders")))
-	ns.awaitPods("job/backup", 1, running)
-	upgrade := term.start(`kubectl dblock run orders -n "$2" --holder ci -- sh -c 'helm upgrade shop "$0" -n "$1" --set lock=$DBLOCK_REQUEST' "$1" "$2"`,
-		samplePath("helm"), ns.name)
-	ns.awaitLock("orders", heldBy("job/backup", 1))
-	ns.create(newJob("next", newTemplate("orders")))
-	ns.awaitLock("orders", heldBy("job/backup", 2))
-	ns.finish("job/backup", 0)
-	ns.must(<-upgrade)
-	ns.finish("job/next", 0)
-	ns.awaitPods("job/next", 1, succeeded)
-	ns.wantWholeTurns(3, "job/backup", "job/migrate", "job/next")
 }

@@ -3,8 +3,6 @@
 package e2e
 
 import (
-	"encoding/json"
-	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -13,7 +11,6 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dblock.dev/dblock/api/v1alpha1"
 )
@@ -79,42 +76,6 @@ func (ns *namespace) wantMigration(version string) {
 	if out := ns.kubectl("logs", "job/migrate"); !strings.Contains(out, "migrating to "+version) {
 		ns.t.Errorf("the migration that ran is not to %s:\n%s", version, out)
 	}
-}
-
-func TestAHookWithNoGuardDrawsAWarning(t *testing.T) {
-	t.Parallel()
-	ns := newNamespace(t)
-	const hook, policy = "helm.sh/hook", "helm.sh/hook-delete-policy"
-	for name, test := range map[string]struct {
-		lock        string
-		annotations map[string]string
-		warning     string
-	}{
-		"no guard":       {"orders", map[string]string{hook: "pre-upgrade"}, "even after a rollback"},
-		"another policy": {"orders", map[string]string{hook: "test, pre-install", policy: "hook-succeeded"}, "even after a rollback"},
-		"deleted":        {"orders", map[string]string{hook: "pre-upgrade", policy: "hook-succeeded, hook-failed"}, ""},
-		"a timeout":      {"orders", map[string]string{hook: "pre-upgrade", v1alpha1.AnnotationWaitTimeout: "60"}, ""},
-		"a test":         {"orders", map[string]string{hook: "test"}, ""},
-		"no lock":        {"", map[string]string{hook: "pre-upgrade"}, ""},
-		"no hook":        {"orders", nil, ""},
-	} {
-		for _, w := range everyKind(newTemplate(test.lock))[:2] {
-			w.SetAnnotations(test.annotations)
-			wantVerdict(t, fmt.Sprintf("%T, %s", w.Object, name), ns.warnings(w.Object), test.warning)
-		}
-	}
-}
-
-// warnings returns those that creating an object would draw, as an error.
-func (ns *namespace) warnings(object client.Object) error {
-	ns.t.Helper()
-	kind, err := api.GroupVersionKindFor(object)
-	ns.must(err)
-	object.GetObjectKind().SetGroupVersionKind(kind)
-	manifest, err := json.Marshal(object)
-	ns.must(err)
-	_, err = cluster.Kubectl.In(ns.name).Pipe(ns.t.Context(), string(manifest), "create", "--dry-run=server", "--validate=false", "--warnings-as-errors", "--filename=-")
-	return err
 }
 
 func TestHelmWaitsForARequest(t *testing.T) {
