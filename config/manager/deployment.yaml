@@ -38,6 +38,8 @@ spec:
             - --health-probe-bind-address=:8081
             - --database-secret=$(DATABASE_SECRET)
             - --leader-elect-identity=$(POD_UID)
+            # A SQL proxy can be injected into the pod, and may let anyone in as the controller.
+            - --refuse-local-hosts
           env:
             - name: DATABASE_SECRET
               valueFrom:

@@ -57,7 +57,7 @@ securityContext: {runAsUser: 7}
 volumeMounts: [{name: ca, mountPath: /ca}]
 `), container))
 	container.Args = append(container.Args, "--database-secret-key=fqdn-uri", "--database-host=pg", "--database-port=6432", "--database-name=locks",
-		"--require-database", "--refuse-local-hosts", "--cluster-name=east: 1", "--namespaces=shop,blog", "--global-namespaces=*",
+		"--require-database", "--cluster-name=east: 1", "--namespaces=shop,blog", "--global-namespaces=*",
 		"--max-claims-per-namespace=1000000", "--v=2", "--leader-elect=true")
 	container.Env = slices.DeleteFunc(container.Env, func(v corev1.EnvVar) bool { return v.Name == "GOGC" || v.Name == "GOMEMLIMIT" })
 	container.Env = append(container.Env, []corev1.EnvVar{{Name: "GOGC", Value: "100"}, {Name: "GOMEMLIMIT", Value: "1800MiB"}, {Name: "TZ", Value: "UTC"}}...)

@@ -50,6 +50,7 @@ spec:
             - --health-probe-bind-address=:8081
             - --database-secret=$(DATABASE_SECRET)
             - --leader-elect-identity=$(POD_UID)
+            - --refuse-local-hosts
             {{- if (.Values.postgresql).enabled }}
             - --database-host={{ $prefix }}-postgresql.{{ .Release.Namespace }}.svc
             - --database-port=5432
@@ -67,9 +68,6 @@ spec:
             {{- end }}
             {{- if or (.Values.postgresql).enabled (not $database.optional) }}
             - --require-database
-            {{- end }}
-            {{- if .Values.extraContainers }}
-            - --refuse-local-hosts
             {{- end }}
             {{- with .Values.clusterName }}
             - {{ print "--cluster-name=" . | quote }}
