@@ -29,6 +29,8 @@ var (
 	// ErrMultiPrimary means that other nodes of the server's cluster take writes too.
 	ErrMultiPrimary = errors.New("the server is a node of a Galera or multi-primary cluster, where a named lock excludes nobody on the other nodes: " +
 		"use a server that is the only primary")
+	// ErrTiDB means that the server is TiDB, where a named lock is a transaction, and ends with that one's time to live.
+	ErrTiDB = errors.New("the server is TiDB, where a named lock expires while its session lives on: use MySQL or MariaDB")
 	// ErrPooled means that statements of one connection reach several of the server's.
 	ErrPooled = errors.New("the connection goes through a pooler that shares the server's connections, where two clients can hold one lock: " +
 		"connect to MySQL directly, or turn the pooler's multiplexing off")

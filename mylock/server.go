@@ -8,7 +8,7 @@ import (
 )
 
 // showVariables needs no privilege, and leaves out those that a server lacks.
-const showVariables = `show global variables where variable_name in ('wsrep_on', 'wsrep_provider',
+const showVariables = `show global variables where variable_name in ('wsrep_on', 'wsrep_provider', 'version', 'version_comment',
 	'group_replication_group_name', 'group_replication_single_primary_mode', 'max_execution_time', 'max_statement_time')`
 
 // readOnly is true on a replica. As text, MySQL's are numbers and MariaDB's are words.
@@ -30,6 +30,10 @@ func (v variables) check() error {
 	galera := v["wsrep_on"] != "OFF" && v["wsrep_provider"] != "" && !strings.EqualFold(v["wsrep_provider"], "none")
 	if galera || v["group_replication_group_name"] != "" && v["group_replication_single_primary_mode"] == "OFF" {
 		return ErrMultiPrimary
+	}
+	// An administrator can give TiDB another version string, so look at the comment too.
+	if strings.Contains(v["version"], "-TiDB") || strings.HasPrefix(v["version_comment"], "TiDB") {
+		return ErrTiDB
 	}
 	return nil
 }

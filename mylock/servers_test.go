@@ -95,6 +95,13 @@ func TestAMemberOfAMultiPrimaryGroupIsRefused(t *testing.T) {
 	wantRefusal(t, db, mylock.ErrMultiPrimary)
 }
 
+// No TiDB is packaged for the tests to install, so a MariaDB reports its version.
+func TestAServerThatSaysItIsTiDBIsRefused(t *testing.T) {
+	t.Parallel()
+	server := mytest.ForTest(t, mytest.MariaDB, "--version=8.0.11-TiDB-v8.5.1")
+	wantRefusal(t, server.Database(t), mylock.ErrTiDB)
+}
+
 func TestAPoolerThatSwapsConnectionsIsRefused(t *testing.T) {
 	onBoth(t, func(t *testing.T, flavor mytest.Flavor) {
 		server := servers.Of(t, flavor)

@@ -59,6 +59,7 @@ func diagnose(config *mysql.Config, err error) *cause.Cause {
 		mylock.ErrPooled:       v1alpha1.ReasonTransactionPooling,
 		mylock.ErrStandby:      v1alpha1.ReasonStandby,
 		mylock.ErrMultiPrimary: v1alpha1.ReasonMultiPrimary,
+		mylock.ErrTiDB:         v1alpha1.ReasonDatabaseRefused,
 		secret.ErrLocalHost:    v1alpha1.ReasonSecretInvalid,
 	} {
 		if errors.Is(err, known) {
