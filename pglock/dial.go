@@ -32,8 +32,9 @@ set statement_timeout = %[4]d;
 set lock_timeout = %[5]d;
 set default_transaction_isolation = 'read committed';
 set synchronous_commit = on;
+%[6]s;
 `, timing.Session.Milliseconds(), timing.KeepaliveAfter.Milliseconds(), timing.KeepaliveEvery.Milliseconds(),
-	timing.Statement.Milliseconds(), timing.LockWait.Milliseconds())
+	timing.Statement.Milliseconds(), timing.LockWait.Milliseconds(), timing.NoTransactionTimeout)
 
 // errReadOnly replaces pgx's error, which doesn't say what asked for the check.
 var errReadOnly = errors.New("the server is read-only, and target_session_attrs asks for one that takes writes")

@@ -209,13 +209,14 @@ func TestRoleDefaultsAreOverridden(t *testing.T) {
 	client := db.Connect(t)
 	exec(t, client, `alter role current_user set synchronous_commit = off;
 		alter role current_user set default_transaction_isolation = serializable;
-		alter role current_user set idle_session_timeout = '1h'`)
+		alter role current_user set idle_session_timeout = '1h';
+		alter role current_user set transaction_timeout = '1h'`)
 	var got string
 	err := connect(t, db).Do(t.Context(), func(ctx context.Context, conn *pgx.Conn) error {
 		return conn.QueryRow(ctx, `select concat_ws(', ', current_setting('synchronous_commit'),
-			current_setting('transaction_isolation'), current_setting('idle_session_timeout'))`).Scan(&got)
+			current_setting('transaction_isolation'), current_setting('idle_session_timeout'), current_setting('transaction_timeout'))`).Scan(&got)
 	})
-	if want := "on, read committed, 15s"; err != nil || got != want {
+	if want := "on, read committed, 15s, 0"; err != nil || got != want {
 		t.Errorf("settings: %q, %v; want %q", got, err, want)
 	}
 }
@@ -304,4 +305,36 @@ func TestErrorsHideThePassword(t *testing.T) {
 			t.Errorf("%s: %v", connString, err)
 		}
 	}
+}
+
+func TestAWaitOutlastsARolesTransactionTimeout(t *testing.T) {
+	t.Parallel()
+	db := postgres.Database(t)
+	client := db.Connect(t)
+	exec(t, client, "alter role current_user set transaction_timeout = '500ms'; select pg_advisory_lock(1)")
+	session, won := connect(t, db), make(chan error)
+	go func() {
+		_, err := session.Lock(bounded(t), pglock.BigintKey(1))
+		won <- err
+	}()
+	awaitSQL(t, client, "select count(*) = 1 from "+advisoryLocks+" and not granted")
+	exec(t, client, "create table spare as select pid from "+advisoryLocks+" and not granted")
+	time.Sleep(2 * time.Second)
+	exec(t, client, "select pg_advisory_unlock(1)")
+	if err := <-won; err != nil {
+		t.Fatal(err)
+	}
+	awaitSQL(t, client, "select exists (select from pg_stat_activity join spare using (pid))")
+}
+
+func TestADetachedStatementOutlastsARolesTransactionTimeout(t *testing.T) {
+	t.Parallel()
+	db := postgres.Database(t)
+	client := db.Connect(t)
+	exec(t, client, "alter role current_user set transaction_timeout = '500ms'; create table done ()")
+	const slow = "do $$ begin raise info 'under way'; perform pg_sleep(1); insert into done default values; commit; end $$"
+	if err := connect(t, db).Detach(t.Context(), slow); err != nil {
+		t.Fatal(err)
+	}
+	awaitSQL(t, client, "select exists (select from done)")
 }

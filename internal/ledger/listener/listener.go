@@ -27,8 +27,8 @@ const patience = 10 * time.Second
 
 // A listener that stopped reading would keep the server's queue from emptying.
 var settings = fmt.Sprintf(`set idle_session_timeout = '60s'; set tcp_user_timeout = '60s';
-set statement_timeout = %d; set default_transaction_isolation = 'read committed'; %s; listen dblock`,
-	timing.Statement.Milliseconds(), session.PlannerSettings)
+set statement_timeout = %d; set default_transaction_isolation = 'read committed'; %s; %s; listen dblock`,
+	timing.Statement.Milliseconds(), timing.NoTransactionTimeout, session.PlannerSettings)
 
 // Listener is safe for concurrent use.
 type Listener struct {

@@ -21,6 +21,8 @@ begin
     set local search_path = pg_catalog, pg_temp;
     -- A migration that is repeated would give a notice for each thing that exists already.
     set local client_min_messages = warning;
+    -- From PostgreSQL 17, a role's transaction_timeout could end the session half way.
+    perform set_config('transaction_timeout', '0', true) where current_setting('transaction_timeout', true) is not null;
     -- One installer at a time. Waiting for this lock holds up no member.
     set local lock_timeout = '{{lock_wait}}';
     perform pg_advisory_xact_lock(1684171885, 0);
