@@ -50,8 +50,10 @@ func diagnose(address string, err error) *cause.Cause {
 	} else if errors.Is(err, schema.ErrPartial) {
 		return cause.New(v1alpha1.ReasonLedgerMissing, "database %s: %v: if none is under way, run: drop schema dblock cascade", address, schema.ErrPartial)
 	}
-	if outdated, ok := errors.AsType[*schema.MigrationError](err); ok {
-		return cause.New(v1alpha1.ReasonLedgerOutdated, "database %s: %v: %s", address, outdated, migrationAdvice(outdated))
+	if refusal, ok := errors.AsType[*schema.MigrationError](err); ok && refusal.State == schema.Missing {
+		return cause.New(v1alpha1.ReasonDatabaseRefused, "database %s: %v: %s", address, refusal, publicationAdvice(refusal))
+	} else if ok {
+		return cause.New(v1alpha1.ReasonLedgerOutdated, "database %s: %v: %s", address, refusal, migrationAdvice(refusal))
 	}
 
 	pgErr, answered := errors.AsType[*pgconn.PgError](err)
@@ -95,8 +97,19 @@ func migrationAdvice(outdated *schema.MigrationError) string {
 	if outdated.HasDependents() {
 		return "holds are kept: drop those objects, and create them again after the migration"
 	}
-	return fmt.Sprintf("holds are kept; with this release's plugin, and as the ledger's owner or a superuser, run: "+
-		"kubectl dblock schema --role %s | psql -v ON_ERROR_STOP=1 %s", PlainOr(outdated.Role, "ROLE"), PlainOr(outdated.Database, "DBNAME"))
+	if outdated.Publication != "" {
+		return "holds are kept: " + publicationAdvice(outdated)
+	}
+	return "holds are kept; with this release's plugin, and as the ledger's owner or a superuser, run: " + scriptCommand(outdated)
+}
+
+func publicationAdvice(refusal *schema.MigrationError) string {
+	return "have the publication list the application's tables alone, or else run this on each subscriber and then here " +
+		`(see "Logical replication" in docs/postgresql.md): ` + scriptCommand(refusal)
+}
+
+func scriptCommand(refusal *schema.MigrationError) string {
+	return fmt.Sprintf("kubectl dblock schema --role %s | psql -v ON_ERROR_STOP=1 %s", PlainOr(refusal.Role, "ROLE"), PlainOr(refusal.Database, "DBNAME"))
 }
 
 var plainWord = regexp.MustCompile(`^\w[\w.@-]*$`)

@@ -12,7 +12,7 @@ import (
 
 func TestALedgerOfAnotherAgeIsExplainedWithItsCure(t *testing.T) {
 	refused := func(role, database string, failure *pgconn.PgError) error {
-		return &schema.MigrationError{Installation: schema.Installation{Version: 1, Role: role, Database: database}, Wanted: 2, Failure: failure}
+		return &schema.MigrationError{Installation: schema.Installation{State: schema.Outdated, Version: 1, Role: role, Database: database}, Wanted: 2, Failure: failure}
 	}
 	for _, tc := range []struct {
 		err          error

@@ -57,7 +57,7 @@ func (o Options) identity() session.Identity {
 // Joiner joins a ledger. If that has yet to be migrated, it stays connected from one try to
 // the next, for the reasons in [session.Session.AwaitMigration]. The zero value is ready.
 type Joiner struct {
-	// waiting is set after a try that failed with a [*schema.MigrationError].
+	// waiting is set after a try that failed with a [*schema.MigrationError] for an outdated ledger.
 	waiting *session.Session
 	// version is the [Options.ConfigVersion] that it connected with.
 	version [sha256.Size]byte
@@ -99,7 +99,7 @@ func (j *Joiner) join(ctx context.Context, wanted schema.Schema, config *pgx.Con
 	}
 	j.waiting = nil
 	err = migrate(ctx, s, wanted, options, firstTry)
-	if _, outdated := errors.AsType[*schema.MigrationError](err); outdated {
+	if refusal, ok := errors.AsType[*schema.MigrationError](err); ok && refusal.State == schema.Outdated {
 		j.waiting, j.version = s, options.ConfigVersion
 		return nil, err
 	}

@@ -38,14 +38,17 @@ type Installation struct {
 	Role, Database string
 	// Owned: the role has the rights of the ledger's owner.
 	Owned bool
+	// Publication, if set, would take in a table that the installation or the migration creates.
+	// A subscriber that lacks the table would then stop applying the application's changes too.
+	Publication string
 }
 
-// MigrationError says why a ledger that is outdated was left as it is.
+// MigrationError says why a ledger that is outdated was left as it is, or why none was installed in a published database.
 type MigrationError struct {
 	Installation
 	// Wanted is the version that the controller works on.
 	Wanted int
-	// Failure is the server's answer. It is nil if the role has no right to migrate the ledger.
+	// Failure is the server's answer. It is nil if the role has no right to migrate the ledger, or if there is a Publication.
 	Failure *pgconn.PgError
 }
 
@@ -54,10 +57,17 @@ func (e *MigrationError) Error() string {
 	if e.Version == e.Wanted {
 		found = "the ledger's functions were altered and must be put back"
 	}
-	if e.Failure == nil {
-		return found + ", and the controller's role may not do that"
+	if e.State == Missing {
+		found = "the ledger must be installed"
 	}
-	return found + ", but " + e.Failure.Message
+	switch {
+	case e.Publication != "":
+		return fmt.Sprintf("%s, but its new tables would join the publication %q, and a subscriber that lacks them stops applying all changes", found, e.Publication)
+	case e.Failure == nil:
+		return found + ", and the controller's role may not do that"
+	default:
+		return found + ", but " + e.Failure.Message
+	}
 }
 
 // Blocked reports whether the migration only gave way to another transaction, and
@@ -77,19 +87,23 @@ const inspection = `select current_user, current_database(),
 		else exists (select from pg_class c join pg_namespace n on n.oid = relnamespace
 			where nspname = 'dblock' and relname in ('ledger', 'members', 'claims', 'wants', 'fences', 'successes')
 				and not exists (select from pg_constraint where conrelid = c.oid and contype = 'p')) end,
-	array(select distinct srsubid from pg_subscription_rel join pg_class c on c.oid = srrelid join pg_namespace n on n.oid = relnamespace where nspname = 'dblock')
+	array(select distinct srsubid from pg_subscription_rel join pg_class c on c.oid = srrelid join pg_namespace n on n.oid = relnamespace where nspname = 'dblock'),
+	array_agg(tablename::text), coalesce((%s limit 1), '')
 from pg_tables where schemaname = 'dblock'`
 
 // Inspect only reads, so it needs no right to DDL and holds up no member. It fails with
 // [ErrTooNew], [ErrPartial] or [ErrSubscribed] for a ledger that this schema can neither use nor migrate.
 func (s Schema) Inspect(ctx context.Context, conn *pgx.Conn) (found Installation, err error) {
+	var tables []string
+	var publication string
 	err = pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, "set local search_path = pg_catalog, pg_temp"); err != nil {
 			return err
 		}
 		var exists, partial, subscribed bool
 		var subscriptions []uint32
-		if err := tx.QueryRow(ctx, inspection).Scan(&found.Role, &found.Database, &exists, &found.Owned, &partial, &subscriptions); err != nil {
+		row := tx.QueryRow(ctx, fmt.Sprintf(inspection, read("publications.sql")))
+		if err := row.Scan(&found.Role, &found.Database, &exists, &found.Owned, &partial, &subscriptions, &tables, &publication); err != nil {
 			return err
 		}
 		// Only then, since some hosted servers let nobody read pg_subscription.
@@ -124,17 +138,20 @@ func (s Schema) Inspect(ctx context.Context, conn *pgx.Conn) (found Installation
 		}
 		return nil
 	})
+	if err == nil && s.addsTable(found.Version, tables) {
+		found.Publication = publication
+	}
 	return found, err
 }
 
 // Migrate brings what [Schema.Inspect] has found up to date, or changes nothing.
-// If the server won't have an outdated ledger migrated, the error is a [*MigrationError].
+// If the server won't have an outdated ledger migrated, or a publication is in the way, the error is a [*MigrationError].
 func (s Schema) Migrate(ctx context.Context, conn *pgx.Conn, found Installation) error {
 	refusal := &MigrationError{Installation: found, Wanted: s.Version()}
 	switch {
 	case found.State == UpToDate:
 		return nil
-	case found.State == Outdated && !found.Owned:
+	case found.Publication != "", found.State == Outdated && !found.Owned:
 		return refusal
 	}
 	err := pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {

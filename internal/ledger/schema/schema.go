@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io/fs"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -87,13 +88,15 @@ func read(name string) string { return readAll(name)[0] }
 // right to DDL. It installs the ledger or migrates it, in one transaction, and
 // leaves one that is up to date or newer as it is.
 func (s Schema) Script(role string) string {
+	warning := strings.Replace(read("subscribers.sql"), "{{publications}}", read("publications.sql"), 1)
 	return fmt.Sprintf(`begin isolation level read committed;
 -- If this client hangs before its commit, the members must not wait for ever.
 set local idle_in_transaction_session_timeout = '%s';
 
 %s
+%s
 %scommit;
-`, Milliseconds(timing.Session), strings.Join(s.statements(), "\n"), memberRights(pgx.Identifier{role}.Sanitize()))
+`, Milliseconds(timing.Session), strings.Join(s.statements(), "\n"), warning, memberRights(pgx.Identifier{role}.Sanitize()))
 }
 
 // statements are the whole of an installation or a migration. They must run in one transaction.
@@ -106,6 +109,15 @@ func (s Schema) statements() []string {
 		"{{member_rights}}", literal(memberRights("%1$s")),
 	).Replace(read("migrate.sql"))
 	return []string{migrate, read("failure.sql")}
+}
+
+// An unlogged table does not match, since no publication takes it.
+var creation = regexp.MustCompile(`(?im)^\s*create table (?:if not exists )?dblock\.(\w+)`)
+
+// addsTable reports whether the migrations after a version create a table that is not among these.
+func (s Schema) addsTable(version int, tables []string) bool {
+	creations := creation.FindAllStringSubmatch(strings.Join(s.Migrations[max(version, 0):], "\n"), -1)
+	return slices.ContainsFunc(creations, func(match []string) bool { return !slices.Contains(tables, match[1]) })
 }
 
 var definition = regexp.MustCompile(`(?m)^\s*create (?:or replace )?(?:function|procedure) dblock\.(\w+)`)
