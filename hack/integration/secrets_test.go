@@ -31,6 +31,10 @@ func verifiedURL(db pgtest.Database) string {
 	return strings.Replace(db.URL(), "sslmode=disable", "sslmode=verify-full", 1)
 }
 
+func nameAsParameter(db pgtest.Database) string {
+	return strings.Replace(db.URL(), "/"+db.Name+"?", "?database="+db.Name+"&", 1)
+}
+
 // tenantDatabase returns a new database, for a Secret to name.
 func (e *env) tenantDatabase() pgtest.Database {
 	db := postgres.Database(e.T)
@@ -85,6 +89,15 @@ func TestSecretsAsOperatorsWriteThem(t *testing.T) {
 			db.Password = password
 			return separateKeys(db)
 		},
+		"sqlalchemy": func(db pgtest.Database) keys {
+			return keys{"uri": strings.Replace(db.URL(), "postgres://", "postgresql+psycopg2://", 1)}
+		},
+		"name-as-parameter": func(db pgtest.Database) keys { return keys{"uri": nameAsParameter(db)} },
+		"name-from-env-file": func(db pgtest.Database) keys {
+			data := without(separateKeys(db), "dbname")
+			data["DB_NAME"] = db.Name
+			return data
+		},
 		"tls": func(db pgtest.Database) keys { return keys{"uri": verifiedURL(db), "ca.crt": string(postgres.CA)} },
 	} {
 		db := e.tenantDatabase()
@@ -102,6 +115,35 @@ func TestTLSRefusesAnotherCA(t *testing.T) {
 	e.awaitStatus("tls", "a complaint about the certificate", func(s v1alpha1.DBLockStatus) bool {
 		return s.Phase == v1alpha1.PhaseWaiting && strings.Contains(toJSON(s.Conditions), "certificate")
 	})
+}
+
+func TestASecretThatAsksForTLSGetsNoPlainConnection(t *testing.T) {
+	e := setup(t)
+	db := pgtest.ForTest(t, pgtest.Options{}).Database(t)
+	asking := func(setting string) keys {
+		return keys{"uri": strings.Replace(db.URL(), "sslmode=disable", setting, 1)}
+	}
+	for name, data := range map[string]keys{
+		"ssl": asking("ssl=True"), "mode": asking("sslMode=verify-full"), "requiressl": asking("requiressl=1"),
+		"key": {"uri": asking("")["uri"], "PGSSLMODE": "require"},
+		"ca":  {"uri": asking("")["uri"], "ca.crt": string(postgres.CA)},
+	} {
+		e.requestThrough(name, data)
+		e.wantMention(e.awaitNotReady(name, v1alpha1.ReasonDatabaseUnreachable), "refused TLS")
+	}
+}
+
+// A controller that starts to honour a Secret's name for the database sees what this one does: a lock that is bound to the user's default database.
+func TestAHoldOnTheDefaultDatabaseMovesToTheNamedOne(t *testing.T) {
+	e := setup(t)
+	named := e.tenantDatabase()
+	e.exec(postgres.Superuser("postgres"), fmt.Sprintf("CREATE DATABASE %[1]s OWNER %[1]s", named.User))
+	e.workThrough(strings.Replace(named.URL(), "/"+named.Name, "", 1))
+	run := e.awaitStart("pod/work")
+	e.enqueue(newJob("next", orders))
+	e.repointWhileDown(nameAsParameter(named))
+	e.awaitLedger(named, "pod/work", "job/next")
+	e.handOver(run, 0)
 }
 
 func TestIncompleteSecretNamesTheMissingKey(t *testing.T) {

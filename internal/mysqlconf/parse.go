@@ -3,25 +3,25 @@ package mysqlconf
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"net/url"
 	"regexp"
 	"strings"
+
+	"dblock.dev/dblock/internal/spelling"
 )
 
 // ErrConnString quotes nothing, because a malformed string hides its password in any part.
 var ErrConnString = errors.New("not a valid MySQL connection string: write mysql://USER:PASSWORD@HOST:PORT/DBNAME, " +
 	"with any of @ : / ? # % in the password percent-encoded, or USER:PASSWORD@tcp(HOST:PORT)/DBNAME")
 
-var (
-	errHosts = errors.New("a list of hosts, and a named lock is on one server: name the primary, or an address that always leads to it")
-	errMode  = errors.New("set to a TLS mode that is none of DISABLED, PREFERRED, REQUIRED, VERIFY_CA and VERIFY_IDENTITY")
-)
+var errHosts = errors.New("a list of hosts, and a named lock is on one server: name the primary, or an address that always leads to it")
 
 // Settings are what a string says. Each is empty if it says nothing.
 type Settings struct {
 	Host, Port, User, Password, Database string
-	TLS                                  Mode
+	TLS                                  spelling.TLS
 	// Local names a setting that is a file or a socket, and which is left out.
 	Local string
 }
@@ -87,25 +87,25 @@ var localParameter = regexp.MustCompile(`^(socket|socketpath|localsocket|unixsoc
 	`(trust|client)certificatekeystoreurl|serverrsapublickeyfile|readdefaultfile|xtls(ca|cert|key))$`)
 
 // setParameters ignores those that are one driver's own, such as a pool's size.
-func (s *Settings) setParameters(query string) (err error) {
-	given := map[string]string{}
+func (s *Settings) setParameters(query string) error {
 	for parameter := range strings.SplitSeq(query, "&") {
-		name, value, _ := strings.Cut(parameter, "=")
-		// Drivers spell one parameter as ssl-mode, ssl_mode and sslMode.
-		name = strings.ToLower(strings.NewReplacer("-", "", "_", "").Replace(name))
-		if given[name], err = url.PathUnescape(value); err != nil {
+		name, escaped, _ := strings.Cut(parameter, "=")
+		value, err := url.PathUnescape(escaped)
+		switch folded := spelling.Fold(name); {
+		case err != nil, folded != "password" && spelling.RunsOn(parameter):
 			return ErrConnString
+		case value == "":
+		case folded == "user":
+			s.User = value
+		case folded == "password":
+			s.Password = value
+		case localParameter.MatchString(folded):
+			s.Local = folded
+		default:
+			if err := s.AddTLS(name, value); err != nil {
+				return fmt.Errorf("not usable, since it %w", err)
+			}
 		}
-		if localParameter.MatchString(name) && value != "" {
-			s.Local = name
-		}
 	}
-	if given["user"] != "" {
-		s.User = given["user"]
-	}
-	if given["password"] != "" {
-		s.Password = given["password"]
-	}
-	s.TLS, err = modeOf(given)
-	return err
+	return nil
 }

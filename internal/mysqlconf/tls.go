@@ -6,69 +6,39 @@ import (
 	"crypto/x509"
 	"errors"
 	"net"
+	"regexp"
 	"strconv"
 	"strings"
 
 	"github.com/go-sql-driver/mysql"
 
+	"dblock.dev/dblock/internal/spelling"
 	"dblock.dev/dblock/internal/trust"
 )
 
-// Mode is how much is asked of TLS.
-type Mode string
-
-// The modes, as the mysql client names them.
-const (
-	Disabled       Mode = "DISABLED"
-	Preferred      Mode = "PREFERRED"
-	Required       Mode = "REQUIRED"
-	VerifyCA       Mode = "VERIFY_CA"
-	VerifyIdentity Mode = "VERIFY_IDENTITY"
-)
-
-var spellings = map[string]Mode{
-	"": "", "disabled": Disabled, "disable": Disabled, "preferred": Preferred, "prefer": Preferred,
-	"required": Required, "require": Required, "trust": Required,
-	"verify-ca": VerifyCA, "verify-identity": VerifyIdentity, "verify-full": VerifyIdentity,
+// AddTLS takes a parameter or a Secret's key into account, as [spelling.TLS.Add] does.
+func (s *Settings) AddTLS(name, value string) error {
+	return s.TLS.Add(spelling.MySQL, name, plainMode(spelling.Fold(name), value))
 }
 
-// ParseMode also takes the names that MariaDB's drivers and libpq have. Its error follows "is".
-func ParseMode(text string) (Mode, error) {
-	mode, known := spellings[strings.ReplaceAll(strings.ToLower(text), "_", "-")]
-	if !known {
-		return "", errMode
-	}
-	return mode, nil
-}
+// plainValue matches the folded values that are a mode or a switch.
+var plainValue = regexp.MustCompile(`^(|true|1|yes|on|false|0|no|off|disabled?|prefer(red)?|required?|trust|skipverify|verify(ca|full|identity))$`)
 
-// modeOf reads a string's parameters, whose names are in lower case and have no - or _.
-func modeOf(given map[string]string) (Mode, error) {
-	is := func(name, value string) bool { return strings.EqualFold(given[name], value) }
-	on := func(name string) bool { return is(name, "true") || is(name, "1") }
-	off := func(name string) bool { return is(name, "false") || is(name, "0") }
+// plainMode rewrites the values that only one driver knows.
+func plainMode(name, value string) string {
+	folded := spelling.Fold(value)
+	isOwn := !plainValue.MatchString(folded)
 	switch {
-	case given["sslmode"] != "":
-		return ParseMode(given["sslmode"])
-	case off("tls"), off("usessl"), off("ssl"):
-		return Disabled, nil
-	case is("tls", "preferred"):
-		return Preferred, nil
-	case is("tls", "skip-verify"), strings.Contains(strings.ReplaceAll(given["ssl"], " ", ""), `"rejectUnauthorized":false`):
-		return Required, nil
-	case given["tls"] != "", is("sslaccept", "strict"), on("sslverifyidentity"), on("sslverifyservercert"):
-		// Any other value of tls names settings that only the application has.
-		return VerifyIdentity, nil
-	case on("verifyservercertificate"), on("sslverifycert"):
-		return VerifyCA, nil
-	case spellings[strings.ToLower(given["ssl"])] != "":
-		return ParseMode(given["ssl"])
-	case given["ssl"] != "" && !on("ssl"):
+	case name == "tls" && (isOwn || folded == "true" || folded == "1"):
+		// The Go driver verifies the host's name, and takes the name of settings that only the application has.
+		return "verify-full"
+	case name == "ssl" && strings.Contains(strings.ReplaceAll(value, " ", ""), `"rejectUnauthorized":false`):
+		return "require"
+	case name == "ssl" && isOwn:
 		// Node's drivers take JSON or a profile's name, and verify unless it says otherwise.
-		return VerifyCA, nil
-	case on("usessl"), on("requiressl"), on("ssl"):
-		return Required, nil
+		return "verify-ca"
 	default:
-		return "", nil
+		return value
 	}
 }
 
@@ -83,15 +53,15 @@ func (s Settings) Config(roots *x509.CertPool, own []tls.Certificate) (*mysql.Co
 	config.Net, config.Addr, config.DBName = "tcp", net.JoinHostPort(cmp.Or(s.Host, "localhost"), port), s.Database
 	config.User, config.Passwd = s.User, s.Password
 
-	mode := s.TLS
-	if roots != nil && (mode == "" || mode == Required) {
-		mode = VerifyCA
+	mode := s.TLS.Mode
+	if roots != nil && (mode == spelling.Unset || mode == spelling.Require) {
+		mode = spelling.VerifyCA
 	}
-	if mode != Disabled {
-		config.TLS = &tls.Config{ServerName: s.Host, RootCAs: roots, Certificates: own, InsecureSkipVerify: mode != VerifyIdentity}
-		config.AllowFallbackToPlaintext = mode == "" || mode == Preferred
+	if mode != spelling.Disable {
+		config.TLS = &tls.Config{ServerName: s.Host, RootCAs: roots, Certificates: own, InsecureSkipVerify: mode != spelling.VerifyFull}
+		config.AllowFallbackToPlaintext = mode < spelling.Require
 	}
-	if mode == VerifyCA {
+	if mode == spelling.VerifyCA {
 		config.TLS.VerifyConnection = trust.VerifyChain(roots)
 	}
 	return config, nil

@@ -8,22 +8,34 @@ import (
 	"strings"
 
 	"dblock.dev/dblock/internal/mysqlconf"
+	"dblock.dev/dblock/internal/spelling"
 	"dblock.dev/dblock/pglock"
 )
+
+// written is a setting as a connection string or a Secret's key spells it.
+type written struct{ name, value string }
+
+var scheme = regexp.MustCompile(`(?i)^(?:jdbc:)?postgres(?:ql)?(?:\+\w+)?://`)
 
 // parseConnString splits a URL or a keyword string into its settings. pgx can't
 // be asked to: its parser opens the files that a string names, and hides which
 // settings were left out.
-func parseConnString(text string) (settings, error) {
-	for _, scheme := range []string{"postgres://", "postgresql://", "jdbc:postgresql://"} {
-		if rest, ok := strings.CutPrefix(text, scheme); ok {
-			return parseURL(rest)
+func parseConnString(text string) (all []written, err error) {
+	switch prefix := scheme.FindString(text); {
+	case prefix != "":
+		all, err = parseURL(text[len(prefix):])
+	case mysqlconf.IsMySQL(text):
+		err = errMySQL
+	default:
+		all, err = parseKeywords(text)
+	}
+	for _, each := range all {
+		isPassword := strings.HasSuffix(strings.ToLower(each.name), "password")
+		if !isPassword && spelling.RunsOn(each.name+"="+each.value) {
+			return nil, pglock.ErrConnString
 		}
 	}
-	if mysqlconf.IsMySQL(text) {
-		return nil, errMySQL
-	}
-	return parseKeywords(text)
+	return all, err
 }
 
 var errMySQL = errors.New("for MySQL, and the ledger is always in PostgreSQL: " +
@@ -32,7 +44,10 @@ var errMySQL = errors.New("for MySQL, and the ledger is always in PostgreSQL: " 
 // net/url refuses a list of hosts, and characters that libpq allows in a password.
 var urlParts = regexp.MustCompile(`(?s)^(?:([^:@/]*)(?::([^@/]*))?@)?([^/?]*)(?:/([^?]*))?(?:\?(.*))?$`)
 
-func parseURL(text string) (settings, error) {
+// urlPath is what messages call the database in a URL's path.
+const urlPath = "/DBNAME"
+
+func parseURL(text string) ([]written, error) {
 	parts := urlParts.FindStringSubmatch(text)
 	var hosts, ports []string
 	for address := range strings.SplitSeq(parts[3], ",") {
@@ -42,9 +57,9 @@ func parseURL(text string) (settings, error) {
 		}
 		hosts, ports = append(hosts, host), append(ports, port)
 	}
-	settings := map[string]string{
-		"user": parts[1], "password": parts[2], "dbname": parts[4],
-		"host": strings.Join(hosts, ","), "port": strings.Join(ports, ","),
+	all := []written{
+		{"user", parts[1]}, {"password", parts[2]}, {urlPath, parts[4]},
+		{"host", strings.Join(hosts, ",")}, {"port", strings.Join(ports, ",")},
 	}
 	// With an unescaped / or ?, the rest of the password lands in parts that messages show.
 	if strings.Contains(parts[4]+strings.SplitN(parts[5], "=", 2)[0], "@") {
@@ -52,42 +67,35 @@ func parseURL(text string) (settings, error) {
 	}
 	for parameter := range strings.SplitSeq(parts[5], "&") {
 		if name, value, ok := strings.Cut(parameter, "="); ok {
-			settings[name] = value
+			all = append(all, written{name, value})
 		} else if parameter != "" {
 			return nil, pglock.ErrConnString
 		}
 	}
-	for name, value := range settings {
-		decoded, err := url.PathUnescape(value)
-		if err != nil {
+	for i, each := range all {
+		name, nameErr := url.QueryUnescape(each.name)
+		value, valueErr := url.PathUnescape(each.value)
+		if nameErr != nil || valueErr != nil {
 			return nil, pglock.ErrConnString
 		}
-		settings[name] = decoded
+		all[i] = written{name, value}
 	}
-	if settings["ssl"] == "true" && settings["sslmode"] == "" {
-		settings["sslmode"] = "require"
-	}
-	return settings, nil
+	return all, nil
 }
 
 var (
-	keyword = regexp.MustCompile(`(?s)^(\w+)\s*=\s*(?:'((?:[^'\\]|\\.)*)'|((?:[^\s\\]|\\.)*))\s*`)
+	keyword = regexp.MustCompile(`(?s)^([\w-]+)\s*=\s*(?:'((?:[^'\\]|\\.)*)'|((?:[^\s\\]|\\.)*))\s*`)
 	escape  = regexp.MustCompile(`(?s)\\(.)`)
 )
 
-func parseKeywords(text string) (settings, error) {
-	settings := map[string]string{}
+func parseKeywords(text string) (all []written, _ error) {
 	for text != "" {
 		match := keyword.FindStringSubmatch(text)
 		if match == nil || strings.HasPrefix(match[3], "'") {
 			return nil, pglock.ErrConnString
 		}
-		name := match[1]
-		if name == "database" {
-			name = "dbname"
-		}
-		settings[name] = escape.ReplaceAllString(match[2]+match[3], "$1")
+		all = append(all, written{match[1], escape.ReplaceAllString(match[2]+match[3], "$1")})
 		text = text[len(match[0]):]
 	}
-	return settings, nil
+	return all, nil
 }

@@ -13,6 +13,7 @@ import (
 	"dblock.dev/dblock/api/v1alpha1"
 	"dblock.dev/dblock/controllers/internal/cause"
 	"dblock.dev/dblock/controllers/internal/secret"
+	"dblock.dev/dblock/internal/ledger/schema"
 	"dblock.dev/dblock/pglock"
 )
 
@@ -28,17 +29,24 @@ type OwnSource struct {
 }
 
 // ownSettings are all that the controller's own database may be given.
-var ownSettings = slices.Concat(harmless, fileSettings, []string{"sslpassword", "connect_timeout", "role", "krbsrvname", "krbspn"})
+var ownSettings = slices.Concat(harmless, fileSettings, []string{"connect_timeout", "role", "krbsrvname", "krbspn"})
 
 // Parse reads a connection string that is in no Secret, and takes what that leaves
 // out from the PG* variables. Its errors follow the string's name, and quote no value.
 func (o OwnSource) Parse(text string) (*pgx.ConnConfig, error) {
-	s, err := parseConnString(secret.Tidy(text))
+	all, err := parseConnString(secret.Tidy(text))
 	if err != nil {
 		return nil, fmt.Errorf("is %w", err)
 	}
+	s, err := respell(all)
+	if err != nil {
+		return nil, err
+	}
 	s.splitHost()
 	o.override(s)
+	if err := s.checkName(); err != nil {
+		return nil, err
+	}
 	return s.ownConfig(nil)
 }
 
@@ -122,6 +130,10 @@ func Reach(ctx context.Context, options Options) *cause.Cause {
 	defer session.Close()
 	var usable bool
 	err = session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		// Any other trouble with a ledger is for the working replica to report.
+		if found, err := schema.Current().Inspect(ctx, conn); err == nil && found.State == schema.Missing && found.Publication != "" {
+			return &schema.MigrationError{Installation: found}
+		}
 		return conn.QueryRow(ctx, `select coalesce(has_schema_privilege(to_regnamespace('dblock'), 'usage'),
 			has_database_privilege(current_database(), 'create'))`).Scan(&usable)
 	})

@@ -13,38 +13,53 @@ import (
 	"dblock.dev/dblock/controllers/internal/secret"
 )
 
-// The keys that operators and people write each setting under, best first.
+// The keys that operators and people write each setting under, best first. These must be exact, since an
+// application's Secret has a PORT of its own. The keys for the database's name and TLS may have any spelling.
 var (
-	urlKeys     = []string{"uri", "url", "fqdn-uri", "dsn", "DATABASE_URL", "DBLOCK_DATABASE_URL"}
-	settingKeys = map[string][]string{
+	urlKeys   = []string{"uri", "url", "fqdn-uri", "dsn", "DATABASE_URL", "DBLOCK_DATABASE_URL"}
+	loginKeys = map[string][]string{
 		"host":     {"host", "endpoint"},
 		"port":     {"port"},
-		"dbname":   {"dbname", "database"},
 		"user":     {"username", "user"},
 		"password": {"password"},
-		"sslmode":  {"sslmode"},
 	}
 )
 
 // settingsOf takes what the connection string says, and the rest from single keys.
 // The string is under the first of urlKeys that there is.
 func settingsOf(d secret.Data, urlKeys []string) (settings, error) {
-	s := settings{}
-	key, text, err := d.First(urlKeys)
+	urlKey, text, err := d.First(urlKeys)
 	if err != nil {
 		return nil, err
-	} else if key != "" {
-		if s, err = parseConnString(text); err != nil {
-			return nil, fmt.Errorf("has a key %q that is %w", key, err)
+	}
+	all, err := parseConnString(text)
+	if err != nil {
+		return nil, fmt.Errorf("has a key %q that is %w", urlKey, err)
+	}
+	for key, value := range d.Others(urlKey) {
+		// CloudNativePG gives its superuser the dbname *, for any.
+		if value == "*" && urlKey != "" {
+			continue
+		}
+		if setting := libpqName(key); setting == "" || mustAgree(setting) {
+			all = append(all, written{key, value})
 		}
 	}
-	for setting, keys := range settingKeys {
+	s, err := respell(all)
+	if err != nil {
+		return nil, err
+	}
+	for setting, keys := range loginKeys {
 		if s[setting] != "" {
 			continue
 		}
 		if s[setting], err = d.Value(keys); err != nil {
 			return nil, err
 		}
+	}
+	// pgx's default, prefer, would neither use the CA nor insist on TLS. A service file may have a mode of its own.
+	if d.Has(corev1.ServiceAccountRootCAKey) && s["service"] == "" {
+		s["sslmode"] = cmp.Or(s["sslmode"], "require")
 	}
 	s.splitHost()
 	return s, nil
@@ -59,6 +74,9 @@ func (s settings) complete(d secret.Data, urlKeys []string) error {
 		return errors.New(`lacks the key "username" (or a user in its URL)`)
 	case !d.Has(corev1.TLSCertKey) && !d.Has("password") && !slices.ContainsFunc(urlKeys, d.Has):
 		return errors.New(`lacks the key "password"`)
+	}
+	if err := s.checkName(); err != nil {
+		return err
 	}
 	s["dbname"] = cmp.Or(s["dbname"], s["user"])
 	return nil

@@ -22,11 +22,20 @@ type settings map[string]string
 // harmless are the settings that anyone may make. Any other, such as a driver's
 // pool size, is ignored, unless it is in fileSettings or ownSettings.
 var harmless = []string{
-	"host", "port", "dbname", "user", "password", "sslmode", "sslsni", "sslnegotiation",
+	"host", "port", "dbname", "user", "password", "sslmode", "sslsni", "sslnegotiation", "sslcertmode", "sslpassword",
 	"channel_binding", "require_auth", "application_name", "options", "target_session_attrs",
 }
 
 var fileSettings = []string{"passfile", "service", "servicefile", "sslcert", "sslkey", "sslrootcert", "sslcrl"}
+
+// choices are checked here, since pgx's errors can't be shown, and it takes some wrong values for "off".
+var choices = map[string][]string{
+	"channel_binding":      {"require", "prefer", "disable"},
+	"sslcertmode":          {"require", "allow", "disable"},
+	"sslnegotiation":       {"postgres", "direct"},
+	"sslsni":               {"1", "0"},
+	"target_session_attrs": {"read-write", "any", "read-only", "primary", "standby", "prefer-standby"},
+}
 
 const encodeAdvice = "in a URL, percent-encode any @ : / ? # % in the password"
 
@@ -55,11 +64,17 @@ func (s settings) check() error {
 			return errors.New("has a port that is not a number from 1 to 65535; " + encodeAdvice)
 		}
 	}
-	if !slices.Contains([]string{"", "disable", "allow", "prefer", "require", "verify-ca", "verify-full"}, s["sslmode"]) {
-		return errors.New("has an sslmode that is none of disable, allow, prefer, require, verify-ca and verify-full")
+	// Messages show the name, and a connection string in its place may have a password.
+	if strings.Contains(s["dbname"], "=") || strings.Contains(s["dbname"], "://") {
+		return errors.New(`has a connection string where the database's name should be: put it in the key "uri"`)
 	}
-	if !slices.Contains([]string{"", "any", "read-write", "read-only", "primary", "standby", "prefer-standby"}, s["target_session_attrs"]) {
-		return errors.New("has a target_session_attrs that libpq doesn't know: use read-write, or leave it out")
+	if strings.Contains(s["dbname"], "\x00") {
+		return errors.New("has a database's name with zero bytes in it, as a file in UTF-16 has: save it as UTF-8")
+	}
+	for _, setting := range slices.Sorted(maps.Keys(choices)) {
+		if s[setting] != "" && !slices.Contains(choices[setting], s[setting]) {
+			return fmt.Errorf("has a %s that is none of %s", setting, strings.Join(choices[setting], ", "))
+		}
 	}
 	return nil
 }

@@ -24,7 +24,6 @@ var (
 	userKeys     = []string{"username", "user", "MYSQL_USER"}
 	passwordKeys = []string{"password", "MYSQL_PASSWORD"}
 	databaseKeys = []string{"database", "dbname", "MYSQL_DATABASE"}
-	modeKeys     = []string{"ssl-mode", "sslmode"}
 )
 
 // fromSecret takes what the connection string says, and the rest from single keys. It passes on
@@ -39,24 +38,26 @@ func fromSecret(data secret.Data) (*mysql.Config, error) {
 			return nil, fmt.Errorf("has a key %q that is %w", key, err)
 		}
 	}
-	var address, mode string
+	var address string
 	for _, setting := range []struct {
 		into *string
 		keys []string
 	}{
 		{&address, hostKeys}, {&single.Port, portKeys}, {&single.User, userKeys}, {&single.Password, passwordKeys},
-		{&single.Database, databaseKeys}, {&mode, modeKeys},
+		{&single.Database, databaseKeys},
 	} {
 		if *setting.into, err = data.Value(setting.keys); err != nil {
 			return nil, err
 		}
 	}
-	if single.TLS, err = mysqlconf.ParseMode(mode); err != nil {
-		return nil, fmt.Errorf(`has a key "ssl-mode" that is %w`, err)
+	for name, value := range data.Others(key) {
+		if err := s.AddTLS(name, value); err != nil {
+			return nil, err
+		}
 	}
 	single.SetAddress(address)
 	s.Host, s.Port, s.Database = cmp.Or(s.Host, single.Host), cmp.Or(s.Port, single.Port), cmp.Or(s.Database, single.Database)
-	s.User, s.Password, s.TLS = cmp.Or(s.User, single.User), cmp.Or(s.Password, single.Password), cmp.Or(s.TLS, single.TLS)
+	s.User, s.Password = cmp.Or(s.User, single.User), cmp.Or(s.Password, single.Password)
 
 	roots, own, err := data.Certificates()
 	switch {

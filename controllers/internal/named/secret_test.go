@@ -38,6 +38,14 @@ func TestSecretsAsPeopleHaveThem(t *testing.T) {
 	}
 }
 
+func TestAKeyThatAsksForTLSIsHonoured(t *testing.T) {
+	for key, value := range map[string]string{"ssl-mode": "REQUIRED", "sslMode": "VERIFY_CA\n", "MYSQL_SSL_MODE": "REQUIRED", "DB_SSL": "true", "useSSL": "True"} {
+		if config, err := fromSecret(dataOf("uri", "mysql://app@db", key, value)); err != nil || config.TLS == nil || config.AllowFallbackToPlaintext {
+			t.Errorf("%s=%s does not require TLS: %v", key, value, err)
+		}
+	}
+}
+
 func TestBadSecretsNameTheCause(t *testing.T) {
 	for _, test := range []struct {
 		data    secret.Data
@@ -54,7 +62,11 @@ func TestBadSecretsNameTheCause(t *testing.T) {
 		{dataOf("uri", "mysql://app:hunter2/shop"), `"username"`},
 		{dataOf("uri", "postgres://app:hunter2@db/shop"), "mysql://"},
 		{dataOf("uri", "mysql://app:hunter2@db:0/shop"), "port"},
-		{dataOf("uri", "mysql://app:hunter2@db/shop", "ssl-mode", "on"), "REQUIRED"},
+		{dataOf("uri", "mysql://app:hunter2@db/shop", "ssl-mode", "on"), `"ssl-mode"`},
+		{dataOf("uri", "mysql://app:hunter2@db/shop?ssl-mode=DISABLED", "ssl-mode", "REQUIRED"), "disagree"},
+		{dataOf("uri", "mysql://app:hunter2@db/shop?useSSL=false&requireSSL=true"), `"requireSSL" and "useSSL"`},
+		{dataOf("uri", "mysql://app:hunter2@db/shop?ssl-cipher=hunter2"), `"ssl-cipher"`},
+		{dataOf("uri", "mysql://app:hunter2@db/shop", "MYSQL_SSL_CA", "hunter2"), `"MYSQL_SSL_CA"`},
 		{dataOf("uri", "mysql://app:hunter2@db/shop", "ca.crt", "none"), "ca.crt"},
 	} {
 		if _, err := fromSecret(test.data); !strings.Contains(fmt.Sprint(err), test.mention) || strings.Contains(fmt.Sprint(err), "hunter2") {

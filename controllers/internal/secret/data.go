@@ -8,6 +8,8 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"iter"
+	"maps"
 	"slices"
 	"strings"
 
@@ -44,6 +46,20 @@ func (d Data) First(keys []string) (key, value string, err error) {
 		return key, strings.TrimRight(value, "\r\n"), nil
 	default:
 		return key, Tidy(value), nil
+	}
+}
+
+var certificateKeys = []string{corev1.ServiceAccountRootCAKey, corev1.TLSCertKey, corev1.TLSPrivateKeyKey}
+
+// Others yields the keys in order, with tidy values. It leaves out urlKey, and those that [Data.Certificates] reads.
+func (d Data) Others(urlKey string) iter.Seq2[string, string] {
+	return func(yield func(key, value string) bool) {
+		for _, key := range slices.Sorted(maps.Keys(d)) {
+			isRead := key == urlKey || slices.Contains(certificateKeys, key)
+			if !isRead && !yield(key, Tidy(string(d[key]))) {
+				return
+			}
+		}
 	}
 }
 

@@ -1,0 +1,98 @@
+package database
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// everywhere reads settings, given as NAME=VALUE&…, from each place where one can be written. Nothing else names a database.
+func everywhere(given string, check func(where string, config *pgx.ConnConfig, err error)) {
+	single := keys{"host": "pg.shop", "user": "app", "password": "hunter2"}
+	for pair := range strings.SplitSeq(given, "&") {
+		name, value, _ := strings.Cut(pair, "=")
+		single[name] = value + "\n"
+	}
+	url := "postgres://app:hunter2@pg.shop?" + given
+	for where, data := range map[string]keys{
+		"a URL":    {"uri": url},
+		"keywords": {"uri": "host=pg.shop user=app password=hunter2 " + strings.ReplaceAll(given, "&", " ")},
+		"keys":     single,
+	} {
+		config, err := fromSecret(secretWith(data))
+		check(given+" in "+where, config, err)
+		config, _, err = OwnSource{}.read(secretWith(data).Data)
+		check(given+" in the controller's "+where, config, err)
+	}
+	config, err := OwnSource{}.Parse(url)
+	check(given+" in the environment", config, err)
+}
+
+func TestEverySpellingOfTheDatabasesName(t *testing.T) {
+	for _, name := range []string{
+		"dbname", "database", "db", "DBNAME", "DB_NAME", "db-name", "databaseName", "DATABASE_NAME",
+		"DB_DATABASE", "PGDATABASE", "POSTGRES_DB", "POSTGRESQL_DATABASE", "db=shop&dbname", "REDIS_DB=0&dbname",
+	} {
+		everywhere(name+"=shop", func(where string, config *pgx.ConnConfig, err error) {
+			wantConfig(t, where, config, err, "app hunter2 at pg.shop:5432/shop")
+		})
+	}
+}
+
+// modeOf tells the sslmode from what pgx has made of it.
+func modeOf(config *pgx.ConnConfig) string {
+	switch {
+	case config.TLSConfig == nil:
+		return "disable"
+	case len(config.Fallbacks) > 0:
+		return "prefer"
+	case !config.TLSConfig.InsecureSkipVerify:
+		return "verify-full"
+	case config.TLSConfig.VerifyPeerCertificate != nil || config.TLSConfig.VerifyConnection != nil:
+		return "verify-ca"
+	default:
+		return "require"
+	}
+}
+
+func TestEverySpellingOfTLS(t *testing.T) {
+	for want, all := range map[string][]string{
+		"disable": {"sslmode=disable", "ssl=false", "ssl=0&SSL_MODE=DISABLED"},
+		"prefer":  {"requiressl=0", "sslcompression=0&gssencmode=disable", "accessLevel=1", "ssl="},
+		"require": {
+			"ssl=require", "ssl=True", "ssl=1", "requiressl=1", "ssl-mode=REQUIRED", "PGSSLMODE=require", "DB_SSL=on", "tls=yes",
+			"sslmode=no-verify", "sslmode=require&ssl_min_protocol_version=TLSv1.2",
+		},
+		"verify-ca":   {"ssl_mode=VERIFY_CA", "ssl=true&rejectUnauthorized=true"},
+		"verify-full": {"sslMode=verify-full", "ssl=true&sslmode=verify-full", "SslMode=VerifyFull", "sslaccept=strict"},
+	} {
+		for _, given := range all {
+			everywhere(given, func(where string, config *pgx.ConnConfig, err error) {
+				if err != nil {
+					t.Errorf("%s: %v", where, err)
+				} else if got := modeOf(config); got != want {
+					t.Errorf("%s: %s, want %s", where, got, want)
+				}
+			})
+		}
+	}
+}
+
+func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
+	for _, given := range []string{
+		"db=shop&dbname=hunter2", "sslmode=require&sslMode=verify-full", "ssl=true&sslmode=disable", "ssl=false&requiressl=1",
+		"sslmode=prefer&requiressl=1", "SHOP_DB=hunter2", "DB_NAME=", "ssl=hunter2", "sslfactory=hunter2", "ssl_ca=hunter2", "CA_CERT=hunter2",
+		"gssencmode=require", "ssl_min_protocol_version=TLSv1.3", "sslsni=true", "channel_binding=hunter2",
+	} {
+		everywhere(given, func(where string, _ *pgx.ConnConfig, err error) {
+			for pair := range strings.SplitSeq(given, "&") {
+				name, _, _ := strings.Cut(pair, "=")
+				if message := fmt.Sprint(err); !strings.Contains(message, name) || strings.Contains(message, "hunter2") {
+					t.Errorf("%s: %v; want it to name %s, and no value", where, err, name)
+				}
+			}
+		})
+	}
+}
