@@ -1,5 +1,5 @@
-# A build of the Dockerfile, by tag or digest.
-image: dblock-controller:dev
+# A build of the Dockerfile, by tag or digest. Default: the one that this version of the chart was made with.
+image: ""
 # Empty leaves it to Kubernetes.
 imagePullPolicy: ""
 imagePullSecrets: []
@@ -23,6 +23,9 @@ database:
   # With false, a controller is not ready until it has reached this database once, so helm --wait
   # fails on a wrong setting. With true, it can serve just the DBLocks that name a Secret.
   optional: true
+  # An upgrade that leaves the database in use is refused, unless this names that database as the
+  # refusal does. See "Moving to another database" in docs/install.md.
+  moveFrom: ""
 
 # A PostgreSQL for one cluster's locks, in place of that database. It has no standby.
 postgresql:
@@ -35,6 +38,9 @@ postgresql:
   # Neither can change after the install. Default class: the cluster's.
   size: 1Gi
   storageClass: ""
+  # For a volume that belongs to root and ignores fsGroup, as a hostPath does. An init container then
+  # gives it to the server's user. That runs as root, which the restricted Pod Security Standard forbids.
+  chownVolume: false
   # Settings of the server. This one sets how many locks can be held: see docs/limits.md.
   parameters: {max_locks_per_transaction: 512}
   resources:

@@ -124,12 +124,12 @@ func (r release) packageChart(ctx context.Context, root, scratch string) error {
 	if err := os.CopyFS(chart, os.DirFS(filepath.Join(root, "config", "chart"))); err != nil {
 		return err
 	}
-	path := filepath.Join(chart, "values.yaml")
-	values, err := os.ReadFile(path)
+	path := filepath.Join(chart, "Chart.yaml")
+	metadata, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
-	if err := r.writeWithImage(path, values); err != nil {
+	if err := r.writeWithImage(path, metadata); err != nil {
 		return err
 	}
 	return shell.Run(ctx, helm, "package", chart, "--destination", r.dir,

@@ -101,7 +101,7 @@ func TestTheChartRefusesTwoDatabases(t *testing.T) {
 
 // With --reuse-values, Helm takes the values.yaml of the chart that was installed.
 func TestAnOlderChartsValuesAreRefusedWithTheCure(t *testing.T) {
-	const older = `{image: dblock, replicas: 2, database: {secretName: dblock-database, secretKey: uri, optional: true}, monitoring: {}}`
+	const older = `{image: dblock, replicas: 2, crds: {enabled: true}, database: {secretName: dblock-database, secretKey: uri, optional: true}, monitoring: {}}`
 	reused := t.TempDir()
 	must(t, os.CopyFS(reused, os.DirFS(chart)))
 	must(t, os.WriteFile(filepath.Join(reused, "values.yaml"), []byte(older), 0o644))

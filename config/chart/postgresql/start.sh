@@ -2,6 +2,10 @@
 # superuser, and would read the password only once.
 set -e
 if [ ! -d "$PGDATA" ]; then
+	if [ ! -w "${PGDATA%/*}" ]; then
+		echo "user $(id -u) can't write to the volume: upgrade the chart with --reuse-values --set postgresql.chownVolume=true"
+		exit 1
+	fi
 	# Made under another name, so that a start that is cut short leaves nothing half made.
 	rm -rf "$PGDATA.new"
 	initdb --pgdata="$PGDATA.new" --username=postgres --encoding=UTF8 --no-locale --data-checksums --auth=trust

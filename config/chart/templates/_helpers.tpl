@@ -51,6 +51,29 @@ admissionregistration.k8s.io/v1beta1
 {{- end -}}
 {{- end -}}
 
+{{/*
+A name for the database that the controller's Deployment uses. For the chart's PostgreSQL that is the
+StatefulSet's name. For another it is the Secret's, followed by the settings that replace the Secret's.
+*/}}
+{{- define "dblock.database" -}}
+{{- $container := first .spec.template.spec.containers -}}
+{{- $source := get .spec.template.metadata.annotations "dblock.dev/database-secret" -}}
+{{- range $container.env -}}
+{{- if eq .name "DBLOCK_DATABASE_URL" }}{{ $source = .name }}{{ end -}}
+{{- end -}}
+{{- $settings := list -}}
+{{- range $container.args -}}
+{{- if regexMatch "^--database-(secret-key|host|port|name)=" . }}{{ $settings = append $settings (splitList "=" . | last) }}{{ end -}}
+{{- end -}}
+{{- $statefulSet := print (trimSuffix "-controller" .metadata.name) "-postgresql" -}}
+{{- if eq (join "/" $settings) (printf "%s.%s.svc/5432/dblock" $statefulSet .metadata.namespace) -}}
+{{- $statefulSet -}}
+{{- else -}}
+{{- /* --set would split a list of hosts at its commas. */ -}}
+{{- prepend $settings $source | join "/" | replace "," "+" -}}
+{{- end -}}
+{{- end -}}
+
 {{/* The lines that place a pod, from the values that it takes. */}}
 {{- define "dblock.placement" -}}
 {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "affinity" }}

@@ -41,7 +41,7 @@ spec:
       {{- end }}
       containers:
         - name: controller
-          image: {{ .Values.image | quote }}
+          image: {{ .Values.image | default .Chart.Annotations.image | quote }}
           {{- with .Values.imagePullPolicy }}
           imagePullPolicy: {{ . }}
           {{- end }}

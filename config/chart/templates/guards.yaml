@@ -1,5 +1,5 @@
-{{- /* Values from before these existed would leave the pods with no security context. Any one may be null, but hardly all. */ -}}
-{{- if not (pick .Values.AsMap "podSecurityContext" "crds" "nameOverride" "extraVolumes") }}
+{{- /* Values from before this one existed have an older chart's image, and may have no security context. */ -}}
+{{- if not (hasKey .Values.database "moveFrom") }}
 {{- fail "these are an older chart's values, which --reuse-values keeps: upgrade with --reset-then-reuse-values" }}
 {{- end }}
 
@@ -13,12 +13,16 @@
 {{- fail "nameOverride is in the pods' selectors, which can't change: put it back, or uninstall first" }}
 {{- end }}
 
-{{- if (.Values.postgresql).enabled }}
-{{- range (lookup "apps/v1" "StatefulSet" $home "").items }}
-{{- /* A chart that has this one as a dependency may have a PostgreSQL too. */}}
-{{- $ours := eq (dig "metadata" "annotations" "dblock.dev/release" "" .) $.Release.Name }}
-{{- if and $ours (ne .metadata.name (print $prefix "-postgresql")) }}
-{{- fail (printf "the locks are in the StatefulSet %s, and another name would start an empty database: put nameOverride and fullnameOverride back" .metadata.name) }}
+{{- /* The installed controller has a database, unless all that names it is a Secret that doesn't exist. */}}
+{{- $wanted := include (print .Template.BasePath "/deployment.yaml") . | splitList "\n---\n" | first | fromYaml }}
+{{- range (lookup "apps/v1" "Deployment" $home "").items }}
+{{- $ours := eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" .) $.Release.Name }}
+{{- $secret := dig "spec" "template" "metadata" "annotations" "dblock.dev/database-secret" "" . }}
+{{- if and $ours $secret }}
+{{- $old := include "dblock.database" . }}
+{{- $inUse := or (hasSuffix "-postgresql" $old) (hasPrefix "DBLOCK_DATABASE_URL" $old) (lookup "v1" "Secret" $home $secret) }}
+{{- if and $inUse (ne $old (include "dblock.database" $wanted)) (ne $old $.Values.database.moveFrom) }}
+{{- fail (printf `the locks are in the database %s, and these values would leave it. To keep it, upgrade with --reset-then-reuse-values, and don't change its settings or the chart's names. To leave it, read "Moving to another database" in docs/install.md, and add --set database.moveFrom=%[1]s` $old) }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -2,6 +2,7 @@
 {{- $postgresql := include "dblock.selector" (list . "postgresql") | fromJson }}
 {{- $values := .Values.postgresql }}
 {{- if ($values).enabled }}
+{{- $image := $values.image | default "postgres:17" }}
 {{- with .Values.database }}
 {{- if or (ne .secretName "dblock-database") (ne .secretKey "uri") .host .port .name }}
 {{- fail "postgresql.enabled and the values under database each name the controller's database: use one or the other" }}
@@ -41,9 +42,6 @@ metadata:
   name: {{ $prefix }}-postgresql
   namespace: {{ quote $.Release.Namespace }}
   {{ include "dblock.labels" (list $ $postgresql) }}
-  annotations:
-    # For guards.yaml.
-    dblock.dev/release: {{ quote .Release.Name }}
 spec:
   # A second replica would be a second primary, and so a second holder of every lock.
   replicas: 1
@@ -55,6 +53,7 @@ spec:
   template:
     metadata:
       {{ include "dblock.labels" (list $ $postgresql) }}
+      annotations: {kubectl.kubernetes.io/default-container: postgresql}
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -69,9 +68,33 @@ spec:
           secret:
             secretName: {{ include "dblock.secret" . | quote }}
             items: [{key: password, path: password}]
+      initContainers:
+        # initdb refuses a user that /etc/passwd lacks, and the cluster may choose any.
+        - name: passwd
+          image: {{ quote $image }}
+          command: [sh, -c, 'echo "postgres:x:$(id -u):$(id -g)::/tmp:/bin/sh" >/tmp/passwd']
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+          resources: {{ toJson $values.resources }}
+          securityContext: {{ toJson $values.securityContext }}
+        {{- if $values.chownVolume }}
+        - name: chown
+          image: {{ quote $image }}
+          command: [sh, -c, 'chown "$(cut -d: -f3,4 /tmp/passwd)" /data']
+          volumeMounts:
+            - {name: data, mountPath: /data}
+            - {name: tmp, mountPath: /tmp}
+          resources: {{ toJson $values.resources }}
+          securityContext:
+            runAsUser: 0
+            runAsNonRoot: false
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL], add: [CHOWN]}
+        {{- end }}
       containers:
         - name: postgresql
-          image: {{ $values.image | default "postgres:17" | quote }}
+          image: {{ quote $image }}
           command: [sh, -c, {{ .Files.Get "postgresql/start.sh" | toJson }}, start]
           {{- with $values.parameters }}
           args:
@@ -91,6 +114,7 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /var/lib/postgresql/data}
             - {name: tmp, mountPath: /tmp}
+            - {name: tmp, mountPath: /etc/passwd, subPath: passwd, readOnly: true}
             - {name: secret, mountPath: /secret, readOnly: true}
           readinessProbe:
             exec:
