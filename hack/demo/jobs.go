@@ -13,11 +13,18 @@ import (
 	"dblock.dev/dblock/hack/kindenv/turns"
 )
 
-const sample = "config/samples/jobs.yaml"
+const (
+	sample = "config/samples/jobs.yaml"
+	// The README and other samples reuse the Jobs' names, so the namespace default is left to those.
+	namespace = "demo"
+)
 
 // takeTurns runs the sample's Jobs and judges them by their logs.
 func takeTurns(ctx context.Context, cluster *kindenv.Cluster) error {
-	kubectl, manifest := cluster.Kubectl, filepath.Join(cluster.Root, sample)
+	kubectl, manifest := cluster.Kubectl.In(namespace), filepath.Join(cluster.Root, sample)
+	if _, err := kubectl.Pipe(ctx, "{apiVersion: v1, kind: Namespace, metadata: {name: "+namespace+"}}", "apply", "--filename=-"); err != nil {
+		return err
+	}
 	// Finished Jobs from an earlier demo would not run again.
 	if _, err := kubectl.Run(ctx, "delete", "--filename", manifest, "--ignore-not-found", "--cascade=foreground", "--timeout=2m"); err != nil {
 		return err
@@ -26,7 +33,7 @@ func takeTurns(ctx context.Context, cluster *kindenv.Cluster) error {
 	if err != nil {
 		return err
 	}
-	fmt.Printf("\n$ kubectl apply -f %s\n%s\n\n", sample, applied)
+	fmt.Printf("\n$ kubectl apply -n %s -f %s\n%s\n\n", namespace, sample, applied)
 	var jobs []string
 	for word := range strings.FieldsSeq(applied) {
 		if name, ok := strings.CutPrefix(word, "job.batch/"); ok {

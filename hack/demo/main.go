@@ -1,5 +1,5 @@
-// Demo shows three Jobs taking turns on a DBLock in a kind cluster, and leaves
-// the cluster running. With the argument "clean" it removes the cluster.
+// Demo installs the chart in a kind cluster, shows three Jobs taking turns on a
+// DBLock, and leaves the cluster running. With the argument "clean" it removes the cluster.
 //
 // DBLOCK_IMAGES says where images come from: stock, local, or none to do without
 // containers. Unset, the demo uses the first of these that works.
@@ -41,12 +41,19 @@ func main() {
 }
 
 func demo(ctx context.Context) error {
-	cluster, err := kindenv.Up(ctx, kindenv.DemoCluster)
+	cluster, err := kindenv.Start(ctx, kindenv.DemoCluster)
 	if errors.Is(err, kindenv.ErrNoContainers) {
 		log.Printf("Note: %v\nNo pod can run, so requests will take turns instead, on a local API server and PostgreSQL.", err)
 		return withoutContainers(ctx)
 	}
 	if err != nil {
+		return err
+	}
+	helm, err := cluster.FindProgram("helm")
+	if err != nil {
+		return err
+	}
+	if err := cluster.InstallChart(ctx); err != nil {
 		return err
 	}
 	if err := takeTurns(ctx, cluster); err != nil {
@@ -56,12 +63,12 @@ func demo(ctx context.Context) error {
 The cluster is still up. To play with it:
 
   export KUBECONFIG=%s
-  alias kubectl=%s
+  alias kubectl=%s helm=%s
   kubectl apply -f config/samples/cronjobs.yaml
   kubectl get dblocks --watch
 
 To remove it: make clean
-`, cluster.Kubectl.Kubeconfig, cluster.Kubectl.Path)
+`, cluster.Kubectl.Kubeconfig, cluster.Kubectl.Path, helm)
 	return nil
 }
 

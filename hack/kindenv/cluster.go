@@ -1,7 +1,7 @@
-// Package kindenv runs dblock in a kind cluster: PostgreSQL, and this checkout's
-// controller deployed from config/default. It uses Docker or Podman with stock
-// images, or builds the images itself where none can be pulled. Each cluster has
-// a kubeconfig of its own, under .cache/kind in the checkout.
+// Package kindenv runs this checkout's dblock in a kind cluster, from config/default
+// or from the chart. It uses Docker or Podman with stock images, or builds the
+// images itself where none can be pulled. Each cluster has a kubeconfig of its
+// own, under .cache/kind in the checkout.
 package kindenv
 
 import (
@@ -38,7 +38,7 @@ var (
 	localConfig string
 )
 
-// Cluster is a running kind cluster with dblock deployed.
+// Cluster is a running kind cluster.
 type Cluster struct {
 	// Kubectl acts as the cluster's administrator.
 	Kubectl Kubectl
@@ -46,12 +46,26 @@ type Cluster struct {
 	Root string
 
 	name string
+	// tag is that of the controller's image.
+	tag string
 	platform
 }
 
-// Up creates the named cluster, or reuses it if it answers, and deploys the
-// controller as the checkout now has it.
+// Up is Start, and then deploys config/default with a throwaway PostgreSQL.
 func Up(ctx context.Context, name string) (*Cluster, error) {
+	c, err := Start(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.deployPostgres(ctx); err != nil {
+		return nil, err
+	}
+	return c, c.deployController(ctx)
+}
+
+// Start creates the named cluster, or reuses it if it answers, and gives it an
+// image of the controller as the checkout now has it.
+func Start(ctx context.Context, name string) (*Cluster, error) {
 	root, err := Root(ctx)
 	if err != nil {
 		return nil, err
@@ -61,29 +75,23 @@ func Up(ctx context.Context, name string) (*Cluster, error) {
 		return nil, err
 	}
 	c.Kubectl.Kubeconfig = filepath.Join(c.dir(), "kubeconfig")
-	if c.Kubectl.Path, err = c.findKubectl(); err != nil {
+	if c.Kubectl.Path, err = c.FindProgram("kubectl"); err != nil {
 		return nil, err
 	}
 	if err := os.MkdirAll(c.dir(), 0o755); err != nil {
 		return nil, err
 	}
 
-	var image string
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		image, err = c.buildController(groupCtx)
+		c.tag, err = c.buildController(groupCtx)
 		return err
 	})
-	group.Go(func() error {
-		if err := c.start(groupCtx); err != nil {
-			return err
-		}
-		return c.deployPostgres(groupCtx)
-	})
+	group.Go(func() error { return c.start(groupCtx) })
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	return c, c.deployController(ctx, image)
+	return c, c.loadImage(c.imageArchive())
 }
 
 // Root returns the top directory of the checkout that holds the working directory.
@@ -94,12 +102,13 @@ func Root(ctx context.Context) (string, error) {
 // dir holds the cluster's files.
 func (c *Cluster) dir() string { return filepath.Join(c.Root, ".cache", "kind", c.name) }
 
-func (c *Cluster) findKubectl() (string, error) {
-	// A laptop is likelier to have kubectl than the means to install ours.
-	if path, err := exec.LookPath("kubectl"); err == nil && !c.local {
+// FindProgram returns the path of kubectl or helm.
+func (c *Cluster) FindProgram(name string) (string, error) {
+	// A laptop is likelier to have it than the means to install ours.
+	if path, err := exec.LookPath(name); err == nil && !c.local {
 		return path, nil
 	}
-	return programs.Path("kubectl")
+	return programs.Path(name)
 }
 
 func (c *Cluster) start(ctx context.Context) error {

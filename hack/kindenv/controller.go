@@ -22,10 +22,12 @@ const (
 // ControllerVersion is what the checkout's controller calls itself.
 const ControllerVersion = "checkout"
 
+const controllerRepository = "localhost/dblock-controller"
+
 // overlay is config/default with our image and database. Its path is relative
 // to Cluster.dir.
 const overlay = `resources: [../../../config/default]
-images: [{name: dblock-controller, newName: localhost/dblock-controller, newTag: %q}]
+images: [{name: dblock-controller, newName: %s, newTag: %q}]
 secretGenerator:
   - {name: dblock-database, namespace: dblock-system, literals: [%q], options: {disableNameSuffixHash: true}}
 `
@@ -59,7 +61,7 @@ func (c *Cluster) buildController(ctx context.Context) (string, error) {
 		hash.Write(data)
 	}
 	tag := fmt.Sprintf("%s-%.6x", c.name, hash.Sum(nil))
-	image := "localhost/dblock-controller:" + tag
+	image := controllerRepository + ":" + tag
 
 	if err := os.RemoveAll(c.imageArchive()); err != nil {
 		return "", err
@@ -67,16 +69,13 @@ func (c *Cluster) buildController(ctx context.Context) (string, error) {
 	return tag, c.buildImage(ctx, image, c.imageArchive(), "--build-context", "build="+stage, c.Root)
 }
 
-func (c *Cluster) deployController(ctx context.Context, tag string) error {
+func (c *Cluster) deployController(ctx context.Context) error {
 	log.Print("Deploying config/default")
-	if err := c.loadImage(c.imageArchive()); err != nil {
-		return err
-	}
 	url, err := c.CreateDatabase(ctx, ControllerDatabase)
 	if err != nil {
 		return err
 	}
-	err = os.WriteFile(filepath.Join(c.dir(), "kustomization.yaml"), fmt.Appendf(nil, overlay, tag, "uri="+url), 0o644)
+	err = os.WriteFile(filepath.Join(c.dir(), "kustomization.yaml"), fmt.Appendf(nil, overlay, controllerRepository, c.tag, "uri="+url), 0o644)
 	if err != nil {
 		return err
 	}
