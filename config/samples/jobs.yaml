@@ -41,6 +41,8 @@ spec:
           image: busybox:1.37
           command: [sh, -c, 'echo begin token=$TOKEN; sleep 3; echo end']
           env:
+            # PostgreSQL then ends the statement of a pod that is killed.
+            - {name: PGOPTIONS, value: -c client_connection_check_interval=100ms}
             - name: TOKEN
               valueFrom:
                 fieldRef: {fieldPath: "metadata.annotations['dblock.dev/token']"}

@@ -31,6 +31,9 @@ spec:
         - name: work
           image: busybox:1.37
           command: [sh, -c, 'echo begin; sleep 3; echo end']
+          env:
+            # PostgreSQL then ends the statement of a pod that is killed.
+            - {name: PGOPTIONS, value: -c client_connection_check_interval=100ms}
 ---
 apiVersion: batch/v1
 kind: Job

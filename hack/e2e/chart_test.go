@@ -3,9 +3,7 @@
 package e2e
 
 import (
-	"os"
-	"path/filepath"
-	"regexp"
+	"errors"
 	"strings"
 
 	"dblock.dev/dblock/api/v1alpha1"
@@ -16,7 +14,8 @@ import (
 const volume = `{apiVersion: v1, kind: PersistentVolume, metadata: {name: locks}, spec: {
 	storageClassName: manual, capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], hostPath: {path: /var/locks}}}`
 
-const installCommand = `helm install dblock dist/dblock-1.2.3.tgz -n locks --wait --timeout $PATIENCE \
+// installCommand has PostgreSQL run as a user that its image doesn't know, as OpenShift would.
+const installCommand = `helm install dblock dist/dblock-1.2.3.tgz -n locks --wait --timeout $PATIENCE --set postgresql.podSecurityContext.runAsUser=12345 \
 	--set postgresql.enabled=true,postgresql.storageClass=manual,replicas=1,clusterName=east,maxClaimsPerNamespace=100,logVerbosity=1 \
 	--set 'globalNamespaces={*}' --set monitoring.dashboard=true,podDisruptionBudget.enabled=true,networkPolicy.enabled=true`
 
@@ -29,16 +28,29 @@ func installChart(user installer) {
 			kubectl delete namespace/locks crd/dblocks.dblock.dev pv/locks --ignore-not-found --timeout $PATIENCE`)
 	})
 	ns := newNamespace(user.t)
-	ns.onNode("sh", "-ec", "rm -rf /var/locks; mkdir -m 777 /var/locks")
+	ns.onNode("sh", "-ec", "rm -rf /var/locks; mkdir -m 755 /var/locks")
 	user.run(`kubectl label namespace locks pod-security.kubernetes.io/enforce=restricted; echo "$1" | kubectl create -f -`, strings.ReplaceAll(volume, "\t", ""))
-	if notes := user.run(installCommand); strings.Contains(notes, "schedulingGates") {
+	install := user.start(installCommand + " >notes")
+	ns.eventually(func() error {
+		log, err := user.try(user.t.Context(), "kubectl logs dblock-postgresql-0 -n locks")
+		if err == nil && !strings.Contains(log, "--set postgresql.chownVolume=true") {
+			return errors.New("on a volume that belongs to root, the log says: " + log)
+		}
+		return err
+	})
+	// That cure runs as root, which this namespace forbids.
+	ns.onNode("chmod", "777", "/var/locks")
+	user.run("kubectl delete pod dblock-postgresql-0 -n locks")
+	ns.must(<-install)
+	if notes := user.run("cat notes"); strings.Contains(notes, "schedulingGates") {
 		user.t.Errorf("the notes ask for a gate that the chart's policy adds:\n%s", notes)
 	}
 	user.holdByLabelAlone(ns)
 	user.wantHealthy("locks")
 	for values, refusal := range map[string]string{
 		"namespaces={locks}":                         "kubectl dblock drain -n " + ns.name,
-		"fullnameOverride=other":                     "would start an empty database",
+		"fullnameOverride=other":                     "database.moveFrom=dblock-postgresql",
+		"postgresql.enabled=false":                   "database.moveFrom=dblock-postgresql",
 		"fullnameOverride=dblock,nameOverride=other": "selectors",
 	} {
 		_, err := user.try(user.t.Context(), `helm upgrade dblock dist/dblock-1.2.3.tgz -n locks --reset-then-reuse-values --set "$1"`, values)
@@ -91,17 +103,26 @@ func (user installer) holdByLabelAlone(ns *namespace) {
 
 // moveDatabase follows the manual. The suite's own server stands for CloudNativePG's.
 func (user installer) moveDatabase(ns *namespace) {
-	manual, err := os.ReadFile(filepath.Join(cluster.Root, "docs", "install.md"))
-	ns.must(err)
-	steps := regexp.MustCompile("(?s)## Moving to another database.*?```sh\n(.*?)```").FindSubmatch(manual)[1]
-	const history = "select count(*) from dblock.past"
-	before := user.run(`kubectl exec dblock-postgresql-0 -n locks -- psql -Atc "$1"`, history)
-	ns.sql(kindenv.ControllerDatabase, "drop schema if exists dblock cascade")
-
-	user.run(strings.NewReplacer(
+	blocks := ns.fromManual("docs/install.md", "## Moving to another database", "sh")
+	// Like a terminal, this shell goes on after a command that fails.
+	steps := "set +e\n" + strings.NewReplacer(
 		"locks-1 -n dblock-system -c postgres", "deployment/postgres -n postgres", "role app", "role dblock", "--dbname app", "--dbname dblock",
 		"dblock-system", "locks", "dist/dblock-0.1.0.tgz", "./dblock", "replicas=2", "replicas=1",
-	).Replace(string(steps)))
+	).Replace(blocks[0]+blocks[1])
+	const history = "select count(*) from dblock.past"
+	before := user.run(`kubectl exec dblock-postgresql-0 -n locks -- psql -Atc "$1"`, history)
+
+	// The suite's own ledger is in the way.
+	revisions := user.run("helm history dblock -n locks")
+	if _, err := user.try(user.t.Context(), steps); err == nil || !strings.Contains(err.Error(), `schema "dblock" already exists`) {
+		user.t.Fatalf("a move into a database that has a ledger ended with %v", err)
+	}
+	if now := user.run("helm history dblock -n locks"); now != revisions {
+		user.t.Fatalf("a move that could not work changed the release:\n%s", now)
+	}
+
+	ns.sql(kindenv.ControllerDatabase, "drop schema dblock cascade")
+	user.run(steps)
 	ns.awaitLock("orders", func(s v1alpha1.DBLockStatus) bool {
 		return strings.HasPrefix(s.Database, "postgres.postgres") && heldBy("job/first", 1)(s)
 	})

@@ -42,7 +42,7 @@ func TestInstalling(t *testing.T) {
 	for _, way := range []struct {
 		name string
 		test func(installer)
-	}{{"chart", installChart}, {"git URL", installFromGit}, {"install.yaml", installManifest}} {
+	}{{"README", followReadme}, {"chart", installChart}, {"git URL", installFromGit}, {"install.yaml", installManifest}} {
 		// What a failure leaves would only confuse the next.
 		if !t.Run(way.name, func(t *testing.T) { way.test(user.in(t)) }) {
 			return

@@ -18,11 +18,13 @@ import (
 type terminal struct {
 	t    *testing.T
 	home string
+	// kubeconfig starts as the administrator's.
+	kubeconfig string
 }
 
 func newTerminal(t *testing.T) terminal {
 	t.Helper()
-	term := terminal{t, t.TempDir()}
+	term := terminal{t, t.TempDir(), cluster.Kubectl.Kubeconfig}
 	helm, err := programs.Path("helm")
 	if err != nil {
 		t.Fatal(err)
@@ -38,7 +40,7 @@ func (term terminal) try(ctx context.Context, script string, args ...string) (st
 	cmd.Env = []string{
 		"HOME=" + term.home,
 		"PATH=" + filepath.Join(term.home, "bin") + ":" + os.Getenv("PATH"),
-		"KUBECONFIG=" + cluster.Kubectl.Kubeconfig,
+		"KUBECONFIG=" + term.kubeconfig,
 		"PATIENCE=" + patience.String(),
 	}
 	return shell.Output(cmd)

@@ -1,5 +1,5 @@
 version: v1
-# The DBLock to wait for. Under kubectl dblock run, set it to $DBLOCK_REQUEST.
-lock: orders
-# Helm's --timeout is 5 minutes by default, and must cover this and the migration.
+# This stands for the migration.
+script: echo begin; echo "migrating to $VERSION"; echo end
+# How long the migration may wait for the lock. Keep it well below Helm's --timeout, which is 5 minutes by default.
 waitSeconds: 120

@@ -1,22 +1,25 @@
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: migrate
+  # A new name each time. Helm deletes an earlier hook of the same name, even one that is running.
+  name: migrate-{{ .Release.Revision }}-{{ randAlphaNum 5 | lower }}
   annotations:
     helm.sh/hook: pre-install,pre-upgrade
-    # Helm deletes the Job when it gives up, so it can't run after a rollback.
-    helm.sh/hook-delete-policy: before-hook-creation,hook-failed
-    # The Job gives up by itself too, in case Helm is killed.
+    # The Job stops waiting before Helm does, so it can't start after a rollback.
     dblock.dev/wait-timeout-seconds: {{ .Values.waitSeconds | int | quote }}
 spec:
+  ttlSecondsAfterFinished: 86400
   template:
     metadata:
-      labels: {dblock.dev/lock: {{ quote .Values.lock }}}
+      labels: {dblock.dev/lock: orders}
     spec:
       schedulingGates: [{name: dblock.dev/lock}]
       restartPolicy: Never
       containers:
         - name: work
           image: busybox:1.37
-          env: [{name: VERSION, value: {{ quote .Values.version }}}]
-          command: [sh, -c, 'echo begin; echo "migrating to $VERSION"; echo end']
+          command: [sh, -c, {{ quote .Values.script }}]
+          env:
+            # PostgreSQL then ends the statement of a pod that is killed.
+            - {name: PGOPTIONS, value: -c client_connection_check_interval=100ms}
+            - {name: VERSION, value: {{ quote .Values.version }}}
