@@ -2,6 +2,7 @@ package integration
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -50,7 +51,7 @@ func (e *env) startRelease(bin string) pgtest.Database {
 }
 
 // copyLedger calls the function in docs/install.md. Each server's own programs stand where that has kubectl exec.
-func (e *env) copyLedger(from, to pgtest.Database, toBin, end string) {
+func (e *env) copyLedger(from, to pgtest.Database, toBin, end string) error {
 	e.Helper()
 	manual, err := os.ReadFile("../../docs/install.md")
 	e.must(err)
@@ -64,7 +65,7 @@ func (e *env) copyLedger(from, to pgtest.Database, toBin, end string) {
 	cmd.Dir = e.TempDir()
 	cmd.Env = append(os.Environ(), "PG_DUMP="+pgDump, "FROM="+from.URL(), "TO_BIN="+toBin, "TO_PORT="+to.Port)
 	_, err = shell.Output(cmd)
-	e.must(err)
+	return err
 }
 
 // The kind suite runs the manual's other commands.
@@ -83,9 +84,9 @@ func TestTheManualsMoveIntoEachReleaseOfPostgreSQL(t *testing.T) {
 			run := e.awaitStart("job/first")
 			e.enqueue(newJob("next", orders))
 
-			e.copyLedger(old, moved, bin, "rollback")
+			e.must(e.copyLedger(old, moved, bin, "rollback"))
 			e.must(e.controller.Kill())
-			e.copyLedger(old, moved, bin, "commit")
+			e.must(e.copyLedger(old, moved, bin, "commit"))
 			e.repoint("credentials", moved.URL())
 			e.must(e.controller.Start())
 
@@ -96,4 +97,13 @@ func TestTheManualsMoveIntoEachReleaseOfPostgreSQL(t *testing.T) {
 			e.awaitSQL(moved, "SELECT count(*) = 3 FROM dblock.past")
 		})
 	}
+}
+
+func TestTheManualsTrialCopyFailsOnAReleaseThatIsTooOld(t *testing.T) {
+	e := setup(t)
+	bin, err := programs.PostgreSQL("13.23")
+	e.must(err)
+	e.create(newLock(orders))
+	e.awaitQueue(orders, "")
+	e.wantMention(fmt.Sprint(e.copyLedger(e.db, e.startRelease(bin), bin, "rollback")), `unrecognized configuration parameter "idle_session_timeout"`)
 }
