@@ -2,6 +2,7 @@ package v1alpha1
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -53,4 +54,12 @@ func (m Mutex) MySQLName() string {
 		return ""
 	}
 	return cmp.Or(m.MySQL.Name, m.Name)
+}
+
+// wordInBraces is also in the rule of DBLockSpec.Mutexes.
+var wordInBraces = regexp.MustCompile(`[{] *[A-Za-z][-A-Za-z_]* *[}]`)
+
+// Unfilled returns a word in braces that looks like {id} and stays as it is, or "". Only a DBLock that an earlier release stored can have one.
+func (m Mutex) Unfilled() string {
+	return wordInBraces.FindString(strings.ReplaceAll(m.Name+" "+m.MySQLName(), IDField, "0"))
 }

@@ -119,8 +119,8 @@ const (
 	ConditionStopping = "Stopping"
 	// ConditionReplaced goes with ConditionStopping when a newer claim waits for the holder.
 	ConditionReplaced = "Replaced"
-	// ConditionStalled is there, and true, on a request that has failed and on a DBLock
-	// that needs a person. Helm and Flux stop waiting for it.
+	// ConditionStalled is true on a request that has failed and on a DBLock that needs a person, and
+	// Helm and Flux then stop waiting. It is false in the first minutes of a fault that may heal by itself.
 	ConditionStalled = "Stalled"
 )
 
@@ -158,6 +158,7 @@ const (
 	ReasonOwnerUnreadable = "OwnerUnreadable"
 	ReasonOtherTerms      = "OtherTerms"
 	ReasonOnceRefused     = "OnceRefused"
+	ReasonHoldForMissing  = "HoldForMissing"
 )
 
 // Reasons why nothing can be granted.

@@ -16,6 +16,7 @@ type DBLockSpec struct {
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=16
 	// +kubebuilder:validation:XValidation:rule="self.all(a, self.exists_one(b, a.name == b.name && a.scope == b.scope))",message="spec.mutexes has a duplicate name"
+	// +kubebuilder:validation:XValidation:rule="oldSelf.hasValue() && self == oldSelf.value() || self.all(m, !m.name.replace('{id}', '0').matches('[{] *[A-Za-z][-A-Za-z_]* *[}]') && !(has(m.mysql) && has(m.mysql.name) && m.mysql.name.replace('{id}', '0').matches('[{] *[A-Za-z][-A-Za-z_]* *[}]')))",optionalOldSelf=true,message="a name has a word in braces that would stay as it is, and be the same mutex for everyone: only {id} is filled in, in lower case and with no spaces"
 	Mutexes []Mutex `json:"mutexes,omitempty"`
 
 	// database is where the mutexes are held. The default is the controller's
@@ -51,7 +52,7 @@ const MaxMutexes = 16
 // +kubebuilder:validation:XValidation:rule="!has(self.mysql) || !(has(self.mysql.name) ? self.mysql.name : self.name).matches('[^\\\\x01-\\\\x{FFFF}]')",message="a MySQL lock's name can have no NUL and no emoji: set another mysql.name",fieldPath=".mysql"
 type Mutex struct {
 	// name is any text, compared exactly. {id} in it is filled from the
-	// annotation dblock.dev/id of the pod or request.
+	// annotation dblock.dev/id of the pod or request. Any other word in braces is refused.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:XValidation:rule="!self.matches('\\\\x00')",message="must not contain NUL, which PostgreSQL can't store"

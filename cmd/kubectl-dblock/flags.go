@@ -3,6 +3,8 @@ package main
 import (
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -59,6 +61,21 @@ func addOutputFlag(command *cobra.Command, output *render.Format) {
 
 func addAnswerTimeout(command *cobra.Command, timeout *time.Duration) {
 	command.Flags().DurationVar(timeout, "timeout", cluster.AnswerWithin, "how long to wait for the controller")
+}
+
+// decimal is an integer flag that is read as an annotation is. pflag's own take 010 for 8.
+type decimal[T int32 | int64] struct{ value *T }
+
+func (d decimal[T]) Type() string   { return "int" }
+func (d decimal[T]) String() string { return fmt.Sprint(*d.value) }
+
+func (d decimal[T]) Set(text string) error {
+	n, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
+	if err != nil || int64(T(n)) != n {
+		return fmt.Errorf("not a whole number that fits an %T", *d.value)
+	}
+	*d.value = T(n)
+	return nil
 }
 
 // completionClient returns nil if the first argument is typed already, or there is no cluster to ask.

@@ -108,7 +108,7 @@ func releaseCommand(k *kubectl) *cobra.Command {
 	command.Flags().BoolVar(&options.Failed, "failed", false, "the work failed, so a lock with once records no success")
 	command.Flags().StringVar(&options.Holder, "holder", "", "leave the request alone unless it is this holder's")
 	command.Flags().BoolVar(&options.Force, "force", false, "accept the risk")
-	command.Flags().Int64Var(&options.Token, "token", 0, "the token of the hold, which keeps a later holder from being released by mistake")
+	command.Flags().Var(decimal[int64]{&options.Token}, "token", "the token of the hold, which keeps a later holder from being released by mistake")
 	addAnswerTimeout(command, &options.Timeout)
 	return command
 }
@@ -121,7 +121,7 @@ func addWaitFlags(command *cobra.Command, options *hold.Options, lease time.Dura
 	flags.DurationVar(&options.Lease, "lease", lease, "how long others are kept waiting if the holder is killed or cut off")
 	flags.StringVar(&options.Holder, "holder", "", "the name that others see (default: HOST:PID)")
 	flags.StringVar(&options.ID, "id", "", "what fills {id} in the lock")
-	flags.Int32Var(&options.Priority, "priority", 0, "higher goes first")
+	flags.Var(decimal[int32]{&options.Priority}, "priority", "higher goes first")
 	command.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return exit.With(exit.Failure, err) })
 }
 

@@ -4,6 +4,7 @@ resources:
   - annotations.yaml
   - hooks.yaml
   - jobs.yaml
+  - keys.yaml
   - pods.yaml
   - rollouts.yaml
   - templates.yaml

@@ -32,10 +32,6 @@ spec:
     - name: checked
       expression: >-
         oldObject == null || variables.locks[0] != variables.locks[1] || variables.gates[0] != variables.gates[1]
-    - name: labelledOutside
-      expression: >-
-        object.metadata.?labels[?'dblock.dev/lock'].hasValue() ||
-        dyn(object).spec.?jobTemplate.?metadata.?labels[?'dblock.dev/lock'].hasValue()
   validations:
     - expression: "!variables.checked || variables.locks[0] != optional.of('')"
       message: the label dblock.dev/lock is empty. Set it to the name of a DBLock in this namespace
@@ -47,10 +43,6 @@ spec:
       messageExpression: >-
         'the pod template has the gate dblock.dev/lock but not the label, so its pods would wait for ever. ' +
         'Remove the gate, or add under ' + variables.path + '.metadata: labels: {dblock.dev/lock: NAME-OF-A-DBLOCK}'
-    - expression: oldObject != null || !variables.labelledOutside || variables.locks[0].hasValue()
-      messageExpression: >-
-        'the label dblock.dev/lock locks nothing outside the pod template. Move it to ' + variables.path +
-        '.metadata.labels, and add under ' + variables.path + '.spec: schedulingGates: [{name: dblock.dev/lock}]'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

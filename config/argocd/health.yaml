@@ -11,22 +11,7 @@ metadata:
 data:
   resource.customizations.health.dblock.dev_DBLock: |
     local final = {Released = "Healthy", Skipped = "Healthy", Failed = "Degraded"}
-    -- Any other reason for not being Ready needs a person.
-    local passing = {
-      Waiting = "Progressing",
-      WaitingForWorkload = "Progressing",
-      WaitingForSQLClient = "Progressing",
-      LockChanged = "Progressing",
-      LedgerMissing = "Progressing",
-      Connecting = "Progressing",
-      Recovering = "Progressing",
-      AnotherController = "Progressing",
-      -- The same sync may be about to create these, and Degraded would fail it.
-      LockNotFound = "Progressing",
-      SecretNotFound = "Progressing",
-      Draining = "Suspended",
-      Paused = "Suspended",
-    }
+    local suspended = {Draining = true, Paused = true}
 
     local status = obj.status or {}
     local conditions = {}
@@ -46,4 +31,7 @@ data:
       -- A lock that is held is doing its job.
       return {status = "Healthy", message = (conditions.Busy or ready).message}
     end
-    return {status = passing[ready.reason] or "Degraded", message = ready.message}
+    if conditions.Stalled ~= nil and conditions.Stalled.status == "True" then
+      return {status = "Degraded", message = ready.message}
+    end
+    return {status = suspended[ready.reason] and "Suspended" or "Progressing", message = ready.message}

@@ -259,7 +259,7 @@ spec:
                     name:
                       description: |-
                         name is any text, compared exactly. {id} in it is filled from the
-                        annotation dblock.dev/id of the pod or request.
+                        annotation dblock.dev/id of the pod or request. Any other word in braces is refused.
                       maxLength: 253
                       minLength: 1
                       type: string
@@ -308,6 +308,14 @@ spec:
                 - message: spec.mutexes has a duplicate name
                   rule: self.all(a, self.exists_one(b, a.name == b.name && a.scope
                     == b.scope))
+                - message: 'a name has a word in braces that would stay as it is,
+                    and be the same mutex for everyone: only {id} is filled in, in
+                    lower case and with no spaces'
+                  optionalOldSelf: true
+                  rule: oldSelf.hasValue() && self == oldSelf.value() || self.all(m,
+                    !m.name.replace('{id}', '0').matches('[{] *[A-Za-z][-A-Za-z_]*
+                    *[}]') && !(has(m.mysql) && has(m.mysql.name) && m.mysql.name.replace('{id}',
+                    '0').matches('[{] *[A-Za-z][-A-Za-z_]* *[}]')))
               onSessionLoss:
                 description: |-
                   onSessionLoss is what happens to a holder once its advisory lock was

@@ -34,6 +34,14 @@ func generate(root, out string) error {
 	if err := boundIntegers(filepath.Join(out, "config", "crd", "dblock.dev_dblocks.yaml")); err != nil {
 		return err
 	}
+	// The chart's copy of the policies is made from root, where make generate has then written this one.
+	policy, err := keysPolicy()
+	if err == nil {
+		err = write(out, "admission/keys.yaml", policy)
+	}
+	if err != nil {
+		return err
+	}
 	alerts, err := os.ReadFile(filepath.Join(root, "config", "monitoring", "alerts.yaml"))
 	if err != nil {
 		return err
@@ -67,15 +75,20 @@ func generate(root, out string) error {
 	}
 
 	for name, text := range files {
-		path := filepath.Join(out, "config", name)
-		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-			return err
-		}
-		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
+		if err := write(out, name, text); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// write makes a file under out's config/.
+func write(out, name, text string) error {
+	path := filepath.Join(out, "config", name)
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(path, []byte(text), 0o644)
 }
 
 const ruleHead = `apiVersion: monitoring.coreos.com/v1

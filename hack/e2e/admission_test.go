@@ -231,6 +231,8 @@ func TestMutatingOverlayMakesTheLabelEnough(t *testing.T) {
 	})
 
 	gate := corev1.PodSchedulingGate{Name: v1alpha1.SchedulingGate}
+	twice := labelOnly()
+	twice.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "MODE", Value: "default"}, {Name: "MODE", Value: "chosen"}}
 	for name, test := range map[string]struct {
 		template corev1.PodTemplateSpec
 		want     []corev1.PodSchedulingGate
@@ -238,6 +240,7 @@ func TestMutatingOverlayMakesTheLabelEnough(t *testing.T) {
 		"label only":            {labelOnly(), []corev1.PodSchedulingGate{gate}},
 		"label, another's gate": {labelOnly(otherGate), []corev1.PodSchedulingGate{otherGate, gate}},
 		"label and gate":        {newTemplate("orders"), []corev1.PodSchedulingGate{gate}},
+		"a variable twice":      {twice, []corev1.PodSchedulingGate{gate}},
 		"neither":               {newTemplate(""), nil},
 	} {
 		for _, w := range everyKind(test.template) {

@@ -29,16 +29,18 @@ func standingFor(election string, template corev1.PodTemplateSpec) corev1.PodTem
 	return template
 }
 
-// awaitAnnotationPolicy waits until the API server enforces that policy, or no longer does.
+// awaitAnnotationPolicy waits until the API server enforces dblock-annotations and dblock-keys, or no longer does.
 func (ns *namespace) awaitAnnotationPolicy(enforced bool) {
 	ns.t.Helper()
-	ns.eventually(func() error {
-		err := ns.api.Create(context.Background(), newPod("probe", standingFor("", newTemplate(""))), client.DryRunAll)
-		if (err != nil) != enforced {
-			return errors.Join(errors.New("the change of policy has not taken effect"), err)
-		}
-		return nil
-	})
+	for _, probe := range []corev1.PodTemplateSpec{standingFor("", newTemplate("")), annotated(newTemplate(""), "dblock.dev/probe", "")} {
+		ns.eventually(func() error {
+			err := ns.api.Create(context.Background(), newPod("probe", probe), client.DryRunAll)
+			if (err != nil) != enforced {
+				return errors.Join(errors.New("the change of policy has not taken effect"), err)
+			}
+			return nil
+		})
+	}
 }
 
 func TestPolicyOnAnnotations(t *testing.T) {
@@ -76,14 +78,6 @@ func TestPolicyOnAnnotations(t *testing.T) {
 		}
 		for _, value := range test.bad {
 			check(key, value, "the annotation "+key+" must be")
-		}
-
-		// The controller reads no annotation of these.
-		lock := newLock("orders")
-		lock.Annotations = map[string]string{key: ""}
-		wantVerdict(t, "a lock, "+key, ns.tryCreate(lock), "")
-		for _, w := range everyKind(annotated(newTemplate(""), key, "")) {
-			wantVerdict(t, fmt.Sprintf("an unrelated %T, %s", w.Object, key), ns.tryCreate(w.Object), "")
 		}
 	}
 }
@@ -139,7 +133,8 @@ func TestPolicyOnElections(t *testing.T) {
 func TestObjectsOlderThanThePolicyCanBeChanged(t *testing.T) {
 	ns := newNamespace(t)
 	policy := func(verb string) {
-		_, err := cluster.Kubectl.Run(context.Background(), verb, "--filename", filepath.Join(cluster.Root, "config/admission/annotations.yaml"))
+		_, err := cluster.Kubectl.Run(context.Background(), verb, "--filename", filepath.Join(cluster.Root, "config/admission/annotations.yaml"),
+			"--filename", filepath.Join(cluster.Root, "config/admission/keys.yaml"))
 		ns.must(err)
 		ns.awaitAnnotationPolicy(verb == "apply")
 	}

@@ -121,6 +121,11 @@ func twoPipelineRuns(t *testing.T, ns *namespace) {
 	// Tekton goes by a step's container, and so can be ahead of the pod's phase.
 	ns.awaitPods(second, 3, succeeded)
 	ns.wantWholeTurns(7, first, "job/backup", second)
+	for timeout := range strings.FieldsSeq(ns.kubectl("get", "taskruns", "--output", "custom-columns=:.spec.timeout", "--no-headers")) {
+		if timeout != "0s" {
+			t.Errorf("a TaskRun has the timeout %s, which would run at the gate", timeout)
+		}
+	}
 	ns.awaitLock("orders", heldBy("", 0))
 }
 

@@ -88,8 +88,11 @@ func TestBadKeysLimitsAndPoliciesAreRefused(t *testing.T) {
 			"key: '9223372036854775808'", "key: '-9223372036854775809'", "key: '2147483648,1'", "key: '7,-2147483649'",
 			"key: '{id},2147483648'", "key: '1684171883,1'", "key: '1684171885,{id}'",
 		},
-		"spec.mutexes[0].limit":     {"limit: 0", "limit: -1", "limit: 2, mode: Exclusive", "limit: many"},
-		"spec.mutexes[0].mode":      {"mode: shared"},
+		"spec.mutexes[0].limit": {"limit: 0", "limit: -1", "limit: 2, mode: Exclusive", "limit: many"},
+		"spec.mutexes[0].mode":  {"mode: shared"},
+		"spec.mutexes: Invalid": {
+			"}, {name: 'deploy-{ID}'", "}, {name: '{ id }'", "}, {name: '{id}-{branch}'", "}, {name: '{job}'", "mysql: {secretRef: {name: s}, name: 'a-{Id}'}",
+		},
 		"spec.whenBusy":             {"whenBusy: Preempt"},
 		"spec.onSessionLoss":        {"onSessionLoss: Ignore"},
 		"spec.waitTimeoutSeconds":   {"waitTimeoutSeconds: 0", "waitTimeoutSeconds: 10s"},

@@ -1,8 +1,13 @@
 package integration
 
 import (
+	"dblock.dev/dblock/hack/testenv/pgtest"
+	"fmt"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"os"
+	"slices"
 	"testing"
+	"time"
 
 	lua "github.com/yuin/gopher-lua"
 	corev1 "k8s.io/api/core/v1"
@@ -122,38 +127,41 @@ func TestArgoCDAndKstatusFollowLocksAndRequests(t *testing.T) {
 	e.wantHealth(orders, "Progressing", "controller")
 }
 
-func TestArgoCDHealthOfEachReasonForNotBeingReady(t *testing.T) {
-	t.Parallel()
-	if got, _ := argoHealth(t, newLock(orders)); got != "Progressing" {
-		t.Errorf("a DBLock with no status is %s", got)
+func TestARestartOfTheDatabaseFailsNoDeploy(t *testing.T) {
+	e := setup(t)
+	server := pgtest.ForTest(t, pgtest.Options{})
+	e.create(newSecret("db", keys{"uri": server.Database(t).URL()}), withSecret(newLock(orders), "db"), requestOn("holder", orders))
+	e.awaitPhase("holder", v1alpha1.PhaseAcquired)
+	e.create(requestOn("waiter", orders))
+	e.awaitWaiting("waiter")
+
+	e.must(server.Stop())
+	for _, name := range []string{orders, "waiter"} {
+		e.awaitNotReady(name, v1alpha1.ReasonDatabaseUnreachable)
+		e.wantHealth(name, "Progressing", "unreachable")
 	}
-	for want, reasons := range map[string][]string{
-		"Progressing": {
-			v1alpha1.ReasonWaiting, v1alpha1.ReasonWaitingForWorkload, v1alpha1.ReasonWaitingForSQL, v1alpha1.ReasonConnecting,
-			v1alpha1.ReasonRecovering, v1alpha1.ReasonAnotherController, v1alpha1.ReasonLockNotFound, v1alpha1.ReasonSecretNotFound,
-			v1alpha1.ReasonLockChanged, v1alpha1.ReasonLedgerMissing,
-		},
-		"Suspended": {v1alpha1.ReasonDraining, v1alpha1.ReasonPaused},
-		"Degraded": {
-			v1alpha1.ReasonInvalidAnnotation, v1alpha1.ReasonNotALock, v1alpha1.ReasonScopeForbidden, v1alpha1.ReasonNoDatabase,
-			v1alpha1.ReasonSecretInvalid, v1alpha1.ReasonAuthenticationFailed, v1alpha1.ReasonDatabaseUnreachable,
-			v1alpha1.ReasonDatabaseRefused, v1alpha1.ReasonTransactionPooling, v1alpha1.ReasonStandby, v1alpha1.ReasonLedgerTooNew,
-			v1alpha1.ReasonLockBudgetFull, v1alpha1.ReasonTooManyClaims, v1alpha1.ReasonTooManyDatabases,
-		},
-	} {
-		for _, reason := range reasons {
-			for _, phase := range []v1alpha1.Phase{"", v1alpha1.PhaseWaiting} {
-				lock := newLock(orders)
-				lock.Generation = 3
-				lock.Status = v1alpha1.DBLockStatus{ObservedGeneration: 3, Phase: phase, Conditions: []metav1.Condition{
-					{Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, Reason: reason, Message: "why"},
-				}}
-				if got, message := argoHealth(t, lock); got != want || message != "why" {
-					t.Errorf("%s, in phase %q: got %s (%s), want %s", reason, phase, got, message, want)
-				}
-			}
-		}
+	// Nothing but the time passing tells the controller that the three minutes are over.
+	nearlyOver := time.Now().Add(5*time.Second - 3*time.Minute).UTC().Format(time.RFC3339)
+	for _, name := range []string{orders, "waiter"} {
+		stalled := slices.IndexFunc(e.awaitStatus(name, "any", func(v1alpha1.DBLockStatus) bool { return true }).Conditions,
+			func(c metav1.Condition) bool { return c.Type == v1alpha1.ConditionStalled })
+		e.edit(name, fmt.Sprintf(`[{"op": "replace", "path": "/status/conditions/%d/lastTransitionTime", "value": %q}]`, stalled, nearlyOver),
+			"--type=json", "--subresource=status")
 	}
+	for _, name := range []string{orders, "waiter"} {
+		e.awaitStatus(name, "Stalled", func(s v1alpha1.DBLockStatus) bool {
+			return meta.IsStatusConditionTrue(s.Conditions, v1alpha1.ConditionStalled)
+		})
+		e.wantHealth(name, "Degraded", "unreachable")
+	}
+
+	e.must(server.Start())
+	e.awaitStatus(orders, "Ready", func(s v1alpha1.DBLockStatus) bool {
+		return meta.IsStatusConditionTrue(s.Conditions, v1alpha1.ConditionReady)
+	})
+	e.wantHealth(orders, "Healthy", "")
+	e.annotate(newLock(orders), v1alpha1.AnnotationDraining, "true")
+	e.wantHealth(orders, "Suspended", e.awaitNotReady(orders, v1alpha1.ReasonDraining))
 }
 
 func TestTheArgoCDPatchKeepsOtherSettings(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/hack/testenv/kubetest"
 )
 
 // system is a kind of owner, with statuses as its own API documents them. No controller of it runs here.
@@ -66,18 +67,27 @@ var (
 var installSystems = sync.OnceValue(func() error {
 	var crds []string
 	for _, s := range append([]system{taskRun, rollout}, namedSystems...) {
-		crds = append(crds, fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition,
-			metadata: {name: %[1]ss.%[2]s, annotations: {api-approved.kubernetes.io: unapproved}},
-			spec: {group: %[2]s, scope: Namespaced, names: {plural: %[1]ss, kind: %[3]s}, versions: [{name: %[4]s, served: true, storage: true,
-				schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`, strings.ToLower(s.Kind), s.Group, s.Kind, s.Version))
+		crds = append(crds, looseCRD(s.Group, s.Version, s.Kind))
 	}
+	return installCRDs(cluster, crds)
+})
+
+// looseCRD is the manifest of a kind that takes any fields.
+func looseCRD(group, version, kind string) string {
+	return fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition,
+		metadata: {name: %[1]ss.%[2]s, annotations: {api-approved.kubernetes.io: unapproved}},
+		spec: {group: %[2]s, scope: Namespaced, names: {plural: %[1]ss, kind: %[3]s}, versions: [{name: %[4]s, served: true, storage: true,
+			schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`, strings.ToLower(kind), group, kind, version)
+}
+
+func installCRDs(cluster *kubetest.Cluster, crds []string) error {
 	manifest := "---\n" + strings.ReplaceAll(strings.Join(crds, "\n---\n"), "\t", " ")
 	if _, err := cluster.Kubectl(context.Background(), manifest, "create", "--validate=false", "-f", "-"); err != nil {
 		return err
 	}
 	_, err := cluster.Kubectl(context.Background(), manifest, "wait", "--for=condition=Established", "--timeout", patience.String(), "-f", "-")
 	return err
-})
+}
 
 // createOwner takes options for its annotations and its own owner.
 func (e *env) createOwner(s system, name string, opts ...podOption) *unstructured.Unstructured {

@@ -124,3 +124,29 @@ func TestDoctorFindsWhatIsWrong(t *testing.T) {
 		t.Errorf("a healthy pod is reported:\n%s", out)
 	}
 }
+
+func TestAMistypedLockIsAnsweredWithTheNearName(t *testing.T) {
+	e := setup(t)
+	e.create(newLock("billing"), newLock(orders), newJob("backup", "order"), newPod("other", "inventory"))
+	e.awaitEvent("backup", v1alpha1.ReasonLockNotFound)
+	_, next, _ := strings.Cut(e.startPlugin("why", "job/backup").wantExit(0, "whose holders may run beside those of orders"), "Next:\n")
+	if !strings.HasPrefix(next, "  # did you mean orders?") {
+		t.Errorf("the first advice is not the near name:\n%s", next)
+	}
+	e.startPlugin("doctor").wantExit(1, "is gated on order, and there is no such lock: did you mean orders?",
+		"is gated on inventory, and there is no such lock: check the name")
+}
+
+func TestNumbersInFlagsAreDecimal(t *testing.T) {
+	e := setup(t)
+	e.create(newLock(orders))
+	e.startPlugin("acquire", orders, "--name", "deploy", "--priority", "010").wantExit(0)
+	var request v1alpha1.DBLock
+	e.must(e.get("deploy", &request))
+	if got := request.Annotations[v1alpha1.AnnotationPriority]; got != "10" {
+		t.Errorf("--priority 010 is read as %s", got)
+	}
+	for _, bad := range []string{"0x10", "1_0", "2147483648"} {
+		e.startPlugin("acquire", orders, "--priority", bad).wantExit(125, "not a whole number")
+	}
+}

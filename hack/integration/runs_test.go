@@ -283,3 +283,21 @@ func TestWhyNamesTheAnnotationForJobsOfOneOwnerAndTakesAnyOwner(t *testing.T) {
 	e.startPlugin("why", "deploy/web").wantExit(0, "deployment/web", "number 2 of 2", "Held by: job/leader")
 	e.startPlugin("why", "nonsense/web").wantExit(1, "no kind")
 }
+
+func TestAStepWithNoHoldForIsToldThatItTakesATurnAlone(t *testing.T) {
+	e := setup(t)
+	flow := e.createOwner(workflow, "flow")
+	task := e.createOwner(taskRun, "task", e.ownedBy(e.createOwner(pipelineRun, "pipeline")))
+	e.create(newLock(orders), newPod("meant", orders, e.ownedBy(flow), holdFor("Pod")))
+	e.exit(e.awaitStart("pod/meant"), 0)
+	e.create(newPod("holds", orders, e.ownedBy(flow)))
+	e.awaitStart("pod/holds")
+	e.create(newPod("waits", orders, e.ownedBy(task)))
+	e.awaitEvent("holds", v1alpha1.ReasonHoldForMissing)
+	e.awaitEvent("waits", v1alpha1.ReasonHoldForMissing)
+	told, err := e.kubectl("get", "events", "--field-selector", "reason="+v1alpha1.ReasonHoldForMissing)
+	e.must(err)
+	if e.wantMention(told, "dblock.dev/hold-for: PipelineRun"); strings.Contains(told, "pod/meant") {
+		t.Errorf("a pod that asks for a turn alone is warned:\n%s", told)
+	}
+}

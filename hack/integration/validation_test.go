@@ -76,6 +76,7 @@ func TestGoodSpecsAreAccepted(t *testing.T) {
 		"",
 		"mutexes: [{name: " + strings.Repeat("x", 65) + "😀, mysql: {secretRef: {name: s}, name: '" + strings.Repeat("é", 63) + "{id}'}}]",
 		mutexList(16),
+		`mutexes: [{name: 'deploy-{id}'}, {name: '{"a": 1} {} {7}'}]`,
 		"mutexes: [{name: a}, {name: A}, {name: a, scope: Global}, {name: 'any text/at all: 注文'}]",
 		"mutexes: [{name: " + strings.Repeat("x", 253) + "}]",
 		"holder: {name: 'CI run #42'}, lockRef: {name: a}",

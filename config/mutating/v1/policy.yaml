@@ -33,25 +33,23 @@ spec:
          dyn(object).spec.template].exists(pod,
           pod.?metadata.?labels[?'dblock.dev/lock'].hasValue() &&
           !pod.?spec.?schedulingGates.orValue([]).exists(g, g.name == 'dblock.dev/lock'))
+  variables:
+    - name: pod
+      expression: >-
+        request.kind.kind == 'Pod' ? dyn(object) :
+        request.kind.kind == 'CronJob' ? dyn(object).spec.jobTemplate.spec.template : dyn(object).spec.template
+    - name: path
+      expression: >-
+        (request.kind.kind == 'Pod' ? '' : request.kind.kind == 'CronJob' ? '/spec/jobTemplate/spec/template' : '/spec/template') +
+        '/spec/schedulingGates'
   mutations:
-    # Gates merge by name, so others are kept.
-    - patchType: ApplyConfiguration
-      applyConfiguration:
+    # An ApplyConfiguration would refuse a pod that names one variable twice, which Kubernetes allows.
+    - patchType: JSONPatch
+      jsonPatch:
         expression: >-
-          request.kind.kind == 'Pod' ?
-            Object{spec: Object.spec{
-              schedulingGates: [Object.spec.schedulingGates{name: 'dblock.dev/lock'}]}} :
-          request.kind.kind == 'CronJob' ?
-            Object{spec: Object.spec{
-              jobTemplate: Object.spec.jobTemplate{
-                spec: Object.spec.jobTemplate.spec{
-                  template: Object.spec.jobTemplate.spec.template{
-                    spec: Object.spec.jobTemplate.spec.template.spec{
-                      schedulingGates: [Object.spec.jobTemplate.spec.template.spec.schedulingGates{name: 'dblock.dev/lock'}]}}}}}} :
-            Object{spec: Object.spec{
-              template: Object.spec.template{
-                spec: Object.spec.template.spec{
-                  schedulingGates: [Object.spec.template.spec.schedulingGates{name: 'dblock.dev/lock'}]}}}}
+          has(variables.pod.spec.schedulingGates) ?
+            [JSONPatch{op: 'add', path: variables.path + '/-', value: {'name': 'dblock.dev/lock'}}] :
+            [JSONPatch{op: 'add', path: variables.path, value: [{'name': 'dblock.dev/lock'}]}]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicyBinding

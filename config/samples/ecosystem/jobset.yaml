@@ -12,7 +12,7 @@ spec:
         spec:
           # dblock can fail only the pods of a run. This has their Job give up at once.
           podFailurePolicy:
-            rules: [{action: FailJob, onPodConditions: [{type: dblock.dev/TurnedAway}]}]
+            rules: [{action: FailJob, onPodConditions: [{type: dblock.dev/TurnedAway, status: "True"}]}]
           template:
             metadata:
               labels: {dblock.dev/lock: orders}

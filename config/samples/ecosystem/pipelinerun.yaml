@@ -5,8 +5,13 @@ kind: PipelineRun
 metadata:
   generateName: deploy-
   labels: {dblock.dev/lock: orders}
-  annotations: {dblock.dev/hold-for: PipelineRun}
+  annotations:
+    dblock.dev/hold-for: PipelineRun
+    dblock.dev/wait-timeout-seconds: "3600"
 spec:
+  # Tekton's timeouts also run at the gate, and could end a migration just after its grant.
+  # So they are off. The annotation bounds the wait, and the lock's maxHoldSeconds can bound the work.
+  timeouts: {pipeline: "0"}
   pipelineSpec:
     tasks:
       - name: build

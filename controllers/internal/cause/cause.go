@@ -69,9 +69,16 @@ func (c *Cause) Warning() bool {
 		v1alpha1.ReasonAcquired, v1alpha1.ReasonReleased, v1alpha1.ReasonSucceeded, v1alpha1.ReasonSkipped, v1alpha1.ReasonAlreadyDone)
 }
 
-// NeedsAPerson reports whether a DBLock that is not ready because of c will stay so by
-// itself. config/argocd/health.yaml has the same list.
-func (c *Cause) NeedsAPerson() bool {
+// MayHeal reports a fault that often ends by itself: after a restart or a failover of the database,
+// once an operator has made a role or changed its password, or when other claims have ended.
+func (c *Cause) MayHeal() bool {
+	return c.Is(v1alpha1.ReasonDatabaseUnreachable, v1alpha1.ReasonDatabaseRefused, v1alpha1.ReasonStandby,
+		v1alpha1.ReasonAuthenticationFailed, v1alpha1.ReasonLedgerOutdated, v1alpha1.ReasonRepeatedError,
+		v1alpha1.ReasonLockBudgetFull, v1alpha1.ReasonTooManyClaims, v1alpha1.ReasonTooManyDatabases)
+}
+
+// IsFault reports whether something is wrong with a DBLock that is not ready because of c.
+func (c *Cause) IsFault() bool {
 	return !c.Is(v1alpha1.ReasonWaiting, v1alpha1.ReasonWaitingForWorkload, v1alpha1.ReasonWaitingForSQL, v1alpha1.ReasonLockChanged,
 		v1alpha1.ReasonConnecting, v1alpha1.ReasonRecovering, v1alpha1.ReasonAnotherController, v1alpha1.ReasonLedgerMissing,
 		// The same apply may be about to create these.

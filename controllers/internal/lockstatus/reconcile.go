@@ -127,8 +127,9 @@ func (r *Reconciler) update(ctx context.Context, lock *v1alpha1.DBLock, step bin
 		return 0, err
 	}
 	status := s.status()
+	again := decide.Earliest(s.again(), object.StallsIn(status, s.now))
 	if equality.Semantic.DeepEqual(lock.Status, status) {
-		return s.again(), nil
+		return again, nil
 	}
 	pace.AllowN(r.Cluster.Now(), 1)
 	write := func() error {
@@ -140,9 +141,9 @@ func (r *Reconciler) update(ctx context.Context, lock *v1alpha1.DBLock, step bin
 		return err
 	}
 	if urgent(lock, step) {
-		return s.again(), write()
+		return again, write()
 	}
-	return s.again(), r.Cluster.Routine.Run(ctx, write)
+	return again, r.Cluster.Routine.Run(ctx, write)
 }
 
 // connect asks for a database's session, and returns how that stands.

@@ -20,21 +20,6 @@ func SetCondition(status *v1alpha1.DBLockStatus, kind string, value metav1.Condi
 	})
 }
 
-// SetReady sets Ready and Stalled, by which Helm and Flux tell whether to wait, go on or give up.
-// They take Ready=False as work in progress, so a request that has ended well has no Ready.
-func SetReady(status *v1alpha1.DBLockStatus, ready bool, c *cause.Cause, now time.Time) {
-	if status.Phase == v1alpha1.PhaseReleased || status.Phase == v1alpha1.PhaseSkipped {
-		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionReady)
-	} else {
-		SetCondition(status, v1alpha1.ConditionReady, Truth(ready), c, now)
-	}
-	if status.Phase == v1alpha1.PhaseFailed || !ready && waits(status.Phase) && c.NeedsAPerson() {
-		SetCondition(status, v1alpha1.ConditionStalled, metav1.ConditionTrue, c, now)
-	} else {
-		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionStalled)
-	}
-}
-
 // RepairedStatus makes a status that could be read only in part into one that the API server
 // accepts. It keeps all that was read, since a request's phase is stored nowhere else.
 func RepairedStatus(dblock *v1alpha1.DBLock, now time.Time) v1alpha1.DBLockStatus {

@@ -95,4 +95,10 @@ func TestAClassicSidecarThatOutlivesTheWorkIsNamed(t *testing.T) {
 	if note := proof.Lingering(proof.Pods{proof.Of(pod, proof.NodeFine)}); !strings.Contains(note, "container main of pod a has ended, and proxy runs on") {
 		t.Errorf("the note is %q", note)
 	}
+	for kind, version := range map[string]string{"Workflow": "argoproj.io/v1alpha1", "TaskRun": "tekton.dev/v1"} {
+		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: version, Kind: kind}}
+		if note := proof.Lingering(proof.Pods{proof.Of(pod, proof.NodeFine)}); note != "" {
+			t.Errorf("a step of a %s is still at work, and its note is %q", kind, note)
+		}
+	}
 }

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"dblock.dev/dblock/controllers/internal/object"
+	"dblock.dev/dblock/internal/ledger"
 )
 
 // UnreadyPatience is how long a pod may be [Unready] before its Node is looked at, and then how
@@ -49,7 +50,7 @@ func Lingering(running Pods) string {
 		case waiting != "":
 			return fmt.Sprintf("pod %s can't start (%s); see kubectl describe pod %[1]s, and delete it or its Job to free the lock", pod.Name, waiting)
 		}
-		if ended, runs := outlived(pod.Pod); ended != "" && runs != "" {
+		if ended, runs := outlived(pod.Pod); ended != "" && runs != "" && !isStep(pod.Pod) {
 			return fmt.Sprintf("container %s of pod %s has ended, and %s runs on; if that is a sidecar, stop it or delete the pod, "+
 				"and list it under initContainers with restartPolicy: Always, so that it ends by itself", ended, pod.Name, runs)
 		}
@@ -76,4 +77,12 @@ func outlived(pod *corev1.Pod) (ended, runs string) {
 		}
 	}
 	return ended, runs
+}
+
+// isStep reports a pod of Argo Workflows or Tekton. Its containers end one after another by design, as
+// when Argo saves a step's outputs, and the engine stops its sidecars itself.
+func isStep(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(object.OwnersOf(pod), func(owner ledger.Ref) bool {
+		return owner.Owner.Group == "argoproj.io" || owner.Owner.Group == "tekton.dev"
+	})
 }

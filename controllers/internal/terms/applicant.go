@@ -93,12 +93,10 @@ func (a Applicant) number(annotation string, least int32) (int32, *cause.Cause) 
 	return int32(n), nil
 }
 
+// waitTimeout returns the policy's along with a cause, so that a bad annotation can't make a wait endless.
 func (a Applicant) waitTimeout(policy v1alpha1.Policy) (time.Duration, *cause.Cause) {
 	own, bad := a.number(v1alpha1.AnnotationWaitTimeout, 1)
-	if bad != nil {
-		return 0, bad
-	}
-	return Seconds(cmp.Or(own, policy.WaitTimeoutSeconds)), nil
+	return Seconds(cmp.Or(own, policy.WaitTimeoutSeconds)), bad
 }
 
 // within reads the tokens of the holds that a request was made within.

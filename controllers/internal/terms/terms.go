@@ -93,10 +93,11 @@ func checkLock(who Applicant, lock *v1alpha1.DBLock) *cause.Cause {
 		return cause.New(v1alpha1.ReasonLockNotFound, "the pod has the scheduling gate %s but names no DBLock: add the label %s",
 			v1alpha1.SchedulingGate, v1alpha1.LabelLock)
 	case lock == nil && (who.Ref.Kind == ledger.KindJob || who.Ref.Kind == ledger.KindPod):
-		return cause.New(v1alpha1.ReasonLockNotFound, "DBLock %s does not exist in namespace %s: if it is a lock, create it; "+
-			"if it is a request, which may have ended, run: kubectl dblock acquire LOCK --name %[1]s", who.Lock, who.Ref.Namespace)
+		return cause.New(v1alpha1.ReasonLockNotFound, "DBLock %s does not exist in namespace %s: check the name against kubectl get dblocks. "+
+			"If it is a new lock, create it; if it is a request, which may have ended, run: kubectl dblock acquire LOCK --name %[1]s", who.Lock, who.Ref.Namespace)
 	case lock == nil:
-		return cause.New(v1alpha1.ReasonLockNotFound, "DBLock %s does not exist in namespace %s: create it", who.Lock, who.Ref.Namespace)
+		return cause.New(v1alpha1.ReasonLockNotFound, "DBLock %s does not exist in namespace %s: "+
+			"check the name against kubectl get dblocks. If it is a new lock, create it", who.Lock, who.Ref.Namespace)
 	case lock.IsRequest():
 		return cause.New(v1alpha1.ReasonNotALock, "DBLock %s has spec.holder, so it is a request, which only gated pods can join: name a lock", who.Lock)
 	default:

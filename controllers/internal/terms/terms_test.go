@@ -29,6 +29,7 @@ func TestResolve(t *testing.T) {
 		"id with spaces":          {with(v1alpha1.AnnotationID, " 42\n"), on(v1alpha1.Mutex{Name: "user-{id}"}), "user-42"},
 		"no id":                   {lock: on(v1alpha1.Mutex{Name: "user-{id}"}), want: "InvalidAnnotation"},
 		"bad priority":            {with(v1alpha1.AnnotationPriority, "high"), &spec{}, "InvalidAnnotation"},
+		"bad timeout":             {with(v1alpha1.AnnotationWaitTimeout, "5m"), &spec{Policy: v1alpha1.Policy{WaitTimeoutSeconds: 7}}, "InvalidAnnotation 7s"},
 		"one key twice":           {with(v1alpha1.AnnotationID, "a"), on(v1alpha1.Mutex{Name: "a", Limit: 2}, v1alpha1.Mutex{Name: "{id}"}), "a"},
 		"raw key of a tenant":     {lock: on(v1alpha1.Mutex{Name: "a", Key: "7"}), want: "ScopeForbidden"},
 		"newcomer":                {lock: strict, want: "orders Skip once:backup 5s"},

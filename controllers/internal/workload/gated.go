@@ -287,8 +287,8 @@ func (g gated) Open(v View, pods proof.Pods) (effects effect.List) {
 			object.AddFinalizer(pod)
 			object.RemoveGate(pod)
 		}), effect.Opened{})
-		if g.placing.doubt != nil {
-			effects = append(effects, effect.Event{On: pod.Pod, Cause: g.placing.doubt})
+		if g.placing.alone != nil {
+			effects = append(effects, effect.Event{On: pod.Pod, Cause: g.placing.alone})
 		}
 	}
 	return effects

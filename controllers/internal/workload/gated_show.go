@@ -45,8 +45,8 @@ func (g gated) show(v View, failure *cause.Cause) (effects effect.List) {
 				object.Annotate(pod, v1alpha1.AnnotationQueued, v.Now.UTC().Format(time.RFC3339))
 			})))
 		case waiting.Has(pod):
-			if w = no(v.Wait); g.placing.doubt != nil && v.Wait.Is(v1alpha1.ReasonWaiting) {
-				effects = append(effects, effect.Event{On: pod.Pod, Cause: g.placing.doubt})
+			if w = no(v.Wait); g.placing.alone != nil && v.Wait.Is(v1alpha1.ReasonWaiting) {
+				effects = append(effects, effect.Event{On: pod.Pod, Cause: g.placing.alone})
 			}
 		default:
 			w = no(failure)

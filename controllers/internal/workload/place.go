@@ -28,8 +28,8 @@ type placing struct {
 	moves effect.List
 	// obstacle keeps a pod from the claim that it asks for, and so from any.
 	obstacle *cause.Cause
-	// doubt is an owner that may have asked for that, unseen.
-	doubt *cause.Cause
+	// alone warns that a pod takes a turn of its own, although its owner may be meant to have one turn for all.
+	alone *cause.Cause
 	// hint is for a pod that waits behind its own owner.
 	hint string
 	// poll is when to read its owners again, or zero.
@@ -50,7 +50,7 @@ func (g gated) place(ctx context.Context, r read.Reader, job *batchv1.Job, rowsO
 		if err != nil {
 			return p, err
 		}
-		p.obstacle, p.doubt, p.hint = cmp.Or(p.obstacle, found.obstacle), cmp.Or(p.doubt, found.doubt), cmp.Or(p.hint, found.hint)
+		p.obstacle, p.alone, p.hint = cmp.Or(p.obstacle, found.obstacle), cmp.Or(p.alone, found.alone), cmp.Or(p.hint, found.hint)
 		p.poll = cmp.Or(p.poll, found.poll)
 		if found.claim == object.ClaimOf(pod.Pod) {
 			continue
@@ -106,8 +106,12 @@ func (l *lineage) claimFor(ctx context.Context, pod *corev1.Pod, job *batchv1.Jo
 			// Such an annotation mostly comes at once, or never.
 			found.poll = min(max(l.reader.Now().Sub(pod.CreationTimestamp.Time)/2, time.Second), time.Minute)
 		}
-		if blind != nil && !builtIn(blind.Owner) {
-			found.doubt = cause.New(v1alpha1.ReasonOwnerUnreadable, "the pod takes a turn of its own, even if %s has the annotation %s, because %s",
+		if engine != nil {
+			found.alone = cause.New(v1alpha1.ReasonHoldForMissing, "the pod takes a turn alone, so others can have the lock between the steps of %s: "+
+				"for one turn in all, give its pods the annotation %s: %s. If this is meant, set that to Pod",
+				object.NameOf(engine.Ref), v1alpha1.AnnotationHoldFor, engine.Owner.Kind)
+		} else if blind != nil && !builtIn(blind.Owner) {
+			found.alone = cause.New(v1alpha1.ReasonOwnerUnreadable, "the pod takes a turn of its own, even if %s has the annotation %s, because %s",
 				object.NameOf(blind.Ref), v1alpha1.AnnotationHoldFor, blind.unreadable)
 		}
 		if driver := owners.first(func(a *ancestor) bool { return a.pod != nil }); driver != nil && object.LockOf(driver.pod) == object.LockOf(pod) {

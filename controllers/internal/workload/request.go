@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -27,6 +28,8 @@ type request struct {
 	holder holder
 	// guests are the pods that have joined it.
 	guests guests
+	// stallsIn is when its condition Stalled is due to turn true, or zero.
+	stallsIn time.Duration
 
 	// Confirm sets these.
 	stillRunning, namesakes proof.Pods
@@ -52,6 +55,7 @@ func observeRequest(ctx context.Context, r read.Reader, ref ledger.Ref, listed b
 		dblock.Status = object.RepairedStatus(dblock, r.Now())
 	}
 	q.dblock, q.stamp, q.holder = dblock, object.StampOf(dblock), holder{Holder: *dblock.Spec.Holder, namespace: ref.Namespace}
+	q.stallsIn = object.StallsIn(dblock.Status, r.Now())
 	if q.stamp != nil {
 		q.holder.uid, q.holder.selector = q.stamp.Workload, q.stamp.Selector
 	}
@@ -249,6 +253,7 @@ func (q request) withRows(ctx context.Context, r read.Reader, rows Rows) (_ requ
 
 func (q request) Facts(row *ledger.Row, asked ledger.Claim) Facts {
 	f := q.ownFacts(row).withGuests(q.guests.facts(row, asked))
+	f.Poll = cmp.Or(f.Poll, q.stallsIn)
 	f.OpenedBy, f.Workload, f.Selector = Condition, q.holder.uid, q.holder.selector
 	f.Begun = q.acquired() || q.dblock != nil && q.dblock.Status.PreviousToken > 0
 	if q.holder.external() && (q.open() || q.toldToStop() != nil) {

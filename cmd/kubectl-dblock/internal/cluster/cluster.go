@@ -14,6 +14,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -126,6 +127,23 @@ func (c *Client) Pods(ctx context.Context, keep func(*corev1.Pod) bool, options 
 		return nil, err
 	}
 	return kept, nil
+}
+
+// Each visits the objects of any kind, reading a page at a time.
+func (c *Client) Each(ctx context.Context, kind schema.GroupKind, visit func(*unstructured.Unstructured)) error {
+	mapping, err := c.RESTMapper().RESTMapping(kind)
+	if err != nil {
+		return err
+	}
+	pages := pager.New(func(ctx context.Context, page metav1.ListOptions) (runtime.Object, error) {
+		var list unstructured.UnstructuredList
+		list.SetGroupVersionKind(mapping.GroupVersionKind)
+		return &list, c.List(ctx, &list, client.InNamespace(c.Namespace), client.Limit(page.Limit), client.Continue(page.Continue))
+	})
+	return pages.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
+		visit(item.(*unstructured.Unstructured))
+		return nil
+	})
 }
 
 // Annotate sets a DBLock's annotations, removing those that are nil, and reads it back.

@@ -63,7 +63,7 @@ func (d *diagnosis) Text() string {
 	return out.String()
 }
 
-// Doctor checks the CRD, policies, controllers, databases and pods.
+// Doctor checks the CRD, policies, controllers, databases, labels and pods.
 func Doctor(ctx context.Context, c *cluster.Client) (_ render.Report, healthy bool) {
 	d := &diagnosis{}
 	dblocks, listErr := c.DBLocks(ctx)
@@ -81,6 +81,8 @@ func Doctor(ctx context.Context, c *cluster.Client) (_ render.Report, healthy bo
 	pods, err := c.Pods(ctx, func(pod *corev1.Pod) bool { return objects.AtGate(pod) || objects.Unguarded(pod) })
 	d.judgeNamespaces(all, dblocks, pods)
 	d.judgeDBLocks(dblocks, time.Now())
+	d.judgeMutexes(dblocks)
+	examineKeys(ctx, c, d)
 	if !d.failed("pods", err) && !apierrors.IsForbidden(listErr) {
 		d.judgePods(pods, dblocks, time.Now())
 	}
@@ -102,9 +104,9 @@ func examinePolicies(ctx context.Context, c *cluster.Client, d *diagnosis) {
 		return errors.Join(errs...)
 	}
 	missing := func(err error) bool { return apierrors.IsNotFound(err) || meta.IsNoMatchError(err) }
-	for _, name := range []string{"dblock-pods", "dblock-templates"} {
+	for _, name := range []string{"dblock-pods", "dblock-templates", "dblock-keys"} {
 		if err := exists("ValidatingAdmissionPolicy", name); missing(err) {
-			d.add("policies", levelProblem, "the validating policy %s or its binding is missing, so a pod with the label and no gate can run unguarded: reinstall dblock", name)
+			d.add("policies", levelProblem, "the validating policy %s or its binding is missing, so a pod with a mistake in its label or gate can run unguarded: reinstall dblock", name)
 		} else if !d.failed("policies", err) {
 			d.add("policies", levelOK, "the validating policy %s is bound", name)
 		}
@@ -161,7 +163,11 @@ func (d *diagnosis) judgePods(pods []corev1.Pod, dblocks []v1alpha1.DBLock, now 
 		case lock == "":
 			d.add("pods", levelProblem, "pod %s is gated and has no label %s, so it waits for ever", name, v1alpha1.LabelLock)
 		case !locks[client.ObjectKey{Namespace: pod.Namespace, Name: lock}] && state.Reason != v1alpha1.ReasonRequestEnded:
-			d.add("pods", levelProblem, "pod %s is gated on %s, and there is no such lock: create it", name, lock)
+			cure := "check the name, or create it"
+			if near := nearLock(dblocks, pod.Namespace, lock); near != "" {
+				cure = "did you mean " + near + "?"
+			}
+			d.add("pods", levelProblem, "pod %s is gated on %s, and there is no such lock: %s", name, lock, cure)
 		case state == objects.Unseen && now.Sub(pod.CreationTimestamp.Time) > seenWithin, slices.Contains([]string{
 			v1alpha1.ReasonInvalidAnnotation, v1alpha1.ReasonNotElectable, v1alpha1.ReasonAdmissionRefused, v1alpha1.ReasonRepeatedError,
 			v1alpha1.ReasonOwnerNotFound, v1alpha1.ReasonOwnerUnreadable, v1alpha1.ReasonOnceRefused, v1alpha1.ReasonOtherTerms, v1alpha1.ReasonRequestEnded,
@@ -169,7 +175,10 @@ func (d *diagnosis) judgePods(pods []corev1.Pod, dblocks []v1alpha1.DBLock, now 
 			d.add("pods", levelProblem, "pod %s: %s", name, state.Message)
 		}
 	}
-	if len(d.Findings) == before && !slices.ContainsFunc(d.Findings, func(f finding) bool { return f.Check == "namespaces" }) {
+	doubtful := slices.ContainsFunc(d.Findings, func(f finding) bool {
+		return f.Check == "namespaces" || f.Check == "labels" && f.Level == levelProblem
+	})
+	if len(d.Findings) == before && !doubtful {
 		d.add("pods", levelOK, "none is unguarded, and the %d at the gate each have a lock", len(pods))
 	}
 }

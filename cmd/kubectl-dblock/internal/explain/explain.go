@@ -160,11 +160,7 @@ func explain(s *subject) explanation {
 	case objects.Queued(e.Reason):
 		suggest("no holder is known, so an earlier waiter may have the next turn", "kubectl dblock status -n %s", s.namespace)
 	case e.Reason == v1alpha1.ReasonLockNotFound && s.lockName != "":
-		if s.pod != nil {
-			suggest("if it names a request, which may have ended", "kubectl dblock acquire LOCK --name %s -n %s", s.lockName, s.namespace)
-		}
-		suggest("only if it names a lock: one that has a request's name would guard nothing", "echo '{\"apiVersion\": %q, \"kind\": \"DBLock\", \"metadata\": {\"name\": %q}}' | kubectl apply -n %s -f -",
-			v1alpha1.GroupVersion, s.lockName, s.namespace)
+		e.Next = aboutMissingLock(s)
 	case e.Reason == v1alpha1.ReasonDraining:
 		suggest("to resume", "kubectl dblock drain --undo -n %s", s.namespace)
 	case e.Reason == objects.Unseen.Reason || s.lock != nil && objects.Ready(s.lock).Status != metav1.ConditionTrue:
@@ -173,6 +169,30 @@ func explain(s *subject) explanation {
 		suggest("for its events", "kubectl describe %s -n %s", s.name, s.namespace)
 	}
 	return e
+}
+
+// aboutMissingLock offers to create the lock last, since work under a mistyped name would run beside that under the right one.
+func aboutMissingLock(s *subject) []suggestion {
+	next := []suggestion{{"kubectl get dblocks -n " + s.namespace, "to check the name"}}
+	create := "only if it names a new lock: with a mistyped name, or a request's, that would guard nothing"
+	if s.near != "" {
+		field := "the label " + v1alpha1.LabelLock
+		if s.request != nil {
+			field = "spec.lockRef.name"
+		}
+		next[0] = suggestion{
+			fmt.Sprintf("kubectl dblock status %s -n %s", s.near, s.namespace),
+			fmt.Sprintf("did you mean %s? Then correct %s, and create %s again. To see that lock", s.near, field, s.name),
+		}
+		create = fmt.Sprintf("only if it names a new lock, whose holders may run beside those of %s", s.near)
+	}
+	if s.pod != nil {
+		next = append(next, suggestion{
+			fmt.Sprintf("kubectl dblock acquire LOCK --name %s -n %s", s.lockName, s.namespace), "if it names a request, which may have ended",
+		})
+	}
+	manifest := fmt.Sprintf(`{"apiVersion": %q, "kind": "DBLock", "metadata": {"name": %q}}`, v1alpha1.GroupVersion, s.lockName)
+	return append(next, suggestion{fmt.Sprintf("echo '%s' | kubectl apply -n %s -f -", manifest, s.namespace), create})
 }
 
 // aboutKin says how to share the turn that a pod's own owner has, or has given to another of its pods.

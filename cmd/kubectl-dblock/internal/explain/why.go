@@ -52,6 +52,8 @@ type subject struct {
 	lockName, id string
 	// lock shows who holds its mutexes. It is nil if nothing does.
 	lock *v1alpha1.DBLock
+	// near is the lock that may be meant, if none has lockName.
+	near string
 
 	// pod is the one that speaks for it, and pods are all that share that one's turn.
 	pod  *corev1.Pod
@@ -213,8 +215,13 @@ func findLock(ctx context.Context, c *cluster.Client, s *subject) error {
 		return nil
 	}
 	declared, err := c.DBLock(ctx, s.lockName)
-	if err != nil {
-		return client.IgnoreNotFound(err)
+	if apierrors.IsNotFound(err) {
+		// Without the right to list them, there is only no name to offer.
+		dblocks, _ := c.DBLocks(ctx)
+		s.near = nearLock(dblocks, s.namespace, s.lockName)
+		return nil
+	} else if err != nil {
+		return err
 	}
 	if !declared.IsRequest() {
 		s.lock = declared

@@ -47,37 +47,16 @@ spec:
       resources:
       - dblocks
   validations:
-  - expression: |-
-      !('dblock.dev/priority' in variables.changed) || [variables.annotations[0]['dblock.dev/priority'].trim()].all(n,
-
-        n.matches('^[+-]?0*[0-9]{1,10}$') && int(n) >= -2147483648 && int(n) <= 2147483647)
-    message: the annotation dblock.dev/priority must be a whole number from -2147483648
-      to 2147483647
-  - expression: |-
-      !('dblock.dev/wait-timeout-seconds' in variables.changed) || [variables.annotations[0]['dblock.dev/wait-timeout-seconds'].trim()].all(n,
-
-        n.matches('^[+]?0*[0-9]{1,10}$') && int(n) >= 1 && int(n) <= 2147483647)
-    message: the annotation dblock.dev/wait-timeout-seconds must be a whole number
-      from 1 to 2147483647
-  - expression: '!(''dblock.dev/id'' in variables.changed) || [variables.annotations[0][''dblock.dev/id''].trim()].all(id,
-      size(id) >= 1 && size(id) <= 253 && !id.contains(''\x00''))'
-    message: the annotation dblock.dev/id must be text of 1 to 253 characters, with
-      no NUL
-  - expression: '!(''dblock.dev/id'' in variables.changed) || request.kind.kind !=
-      ''DBLock'' || oldObject == null || dyn(oldObject).?status.?phase.orValue('''')
-      != ''Acquired'''
+  - expression: request.kind.kind != 'DBLock' || !variables.idChanged || dyn(oldObject).?status.?phase.orValue('')
+      != 'Acquired'
     message: the annotation dblock.dev/id can't be changed on a request that is acquired,
       because its hold is for the id that it had. Release it first, or give the new
       request another name
-  - expression: '!(''dblock.dev/id'' in variables.changed) || request.kind.kind !=
-      ''Pod'' || oldObject == null || !variables.locked[0] || !(''dblock.dev/claim''
-      in variables.annotations[1])'
+  - expression: request.kind.kind != 'Pod' || !variables.idChanged || !variables.locked[0]
+      || !oldObject.metadata.?annotations[?'dblock.dev/claim'].hasValue()
     message: the annotation dblock.dev/id can't be changed on a pod that has been
       let in, because its hold is for the id that it had. Create a new pod for the
       new id
-  - expression: '!(''dblock.dev/outcome'' in variables.changed) || variables.annotations[0][''dblock.dev/outcome''].trim().lowerAscii()
-      in [''succeeded'', ''failed'', ''timedout'']'
-    message: the annotation dblock.dev/outcome must be Succeeded, Failed or TimedOut
   - expression: '!variables.electionChanged || variables.elections[0] != optional.of('''')'
     message: the label dblock.dev/elect is empty. Set it to the name of a DBLock in
       this namespace
@@ -96,19 +75,9 @@ spec:
     name: locked
   - expression: variables.subjects.map(s, s.?metadata.?labels[?'dblock.dev/elect'])
     name: elections
-  - expression: |-
-      variables.subjects.map(s,
-
-        (request.kind.kind == 'DBLock' ? s.?spec.?holder.hasValue() :
-          ['dblock.dev/lock', 'dblock.dev/elect'].exists(label, s.?metadata.?labels[?label].hasValue())) ?
-        s.?metadata.?annotations.orValue({}) : {})
-    name: annotations
-  - expression: |-
-      ['dblock.dev/id', 'dblock.dev/priority', 'dblock.dev/wait-timeout-seconds', 'dblock.dev/outcome'].filter(key,
-
-        key in variables.annotations[0] &&
-        (oldObject == null || variables.annotations[0][?key] != variables.annotations[1][?key]))
-    name: changed
+  - expression: oldObject != null && object.metadata.?annotations[?'dblock.dev/id'].hasValue()
+      && object.metadata.annotations[?'dblock.dev/id'] != oldObject.metadata.?annotations[?'dblock.dev/id']
+    name: idChanged
   - expression: request.kind.kind != 'DBLock' && variables.elections[0].hasValue()
       && (oldObject == null || variables.elections[0] != variables.elections[1] ||
       variables.locked[0] != variables.locked[1])
@@ -118,7 +87,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   {{ include "dblock.labels" (list $) }}
-  name: dblock-hooks
+  name: dblock-hook-deletion
 spec:
   failurePolicy: Ignore
   matchConditions:
@@ -144,12 +113,47 @@ spec:
       resources:
       - jobs
   validations:
+  - expression: '!object.metadata.annotations[?''helm.sh/hook-delete-policy''].orValue('''').lowerAscii().contains(''hook-failed'')
+      || !(request.kind.kind == ''Pod'' ? dyn(object) : dyn(object).spec.template).?metadata.?labels[?''dblock.dev/lock''].hasValue()'
+    message: with the delete policy hook-failed, Helm kills this hook in the middle
+      of its work when --timeout ends. Remove that, and annotate the hook with a dblock.dev/wait-timeout-seconds
+      that is below --timeout
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{ include "dblock.labels" (list $) }}
+  name: dblock-hooks
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: object.metadata.?annotations[?'helm.sh/hook'].orValue('test').split(',').exists(h,
+      !h.trim().startsWith('test'))
+    name: hook-but-no-test
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - pods
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - jobs
+  validations:
   - expression: '!variables.pod.?metadata.?labels[?''dblock.dev/lock''].hasValue()
-      || variables.deleted || variables.timed'
-    message: 'if Helm times out while this hook waits for its lock, the hook still
-      runs later, even after a rollback. Annotate it with helm.sh/hook-delete-policy:
-      before-hook-creation,hook-failed, or with a dblock.dev/wait-timeout-seconds
-      below Helm''s --timeout'
+      || variables.deleted || variables.timed || has(object.metadata.ownerReferences)'
+    message: if Helm timed out while this hook waited for its lock, the hook would
+      still run later, even after a rollback. Annotate it with a dblock.dev/wait-timeout-seconds
+      that is below Helm's --timeout
   variables:
   - expression: 'request.kind.kind == ''Pod'' ? dyn(object) : dyn(object).spec.template'
     name: pod
@@ -185,6 +189,404 @@ spec:
       == optional.of('Failed')
     message: 'the Job waits for a lock in its pods, so a replacement must not start
       beside a pod that is still stopping. Set under spec: podReplacementPolicy: Failed'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{ include "dblock.labels" (list $) }}
+  name: dblock-keys
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - pods
+    - apiGroups:
+      - batch
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - jobs
+    - apiGroups:
+      - batch
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - cronjobs
+    - apiGroups:
+      - apps
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - deployments
+    - apiGroups:
+      - apps
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - statefulsets
+    - apiGroups:
+      - apps
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - daemonsets
+    - apiGroups:
+      - dblock.dev
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - dblocks
+    - apiGroups:
+      - jobset.x-k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - jobsets
+    - apiGroups:
+      - argoproj.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - workflows
+    - apiGroups:
+      - argoproj.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - workflowtemplates
+    - apiGroups:
+      - argoproj.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - clusterworkflowtemplates
+    - apiGroups:
+      - argoproj.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - cronworkflows
+    - apiGroups:
+      - tekton.dev
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - pipelineruns
+    - apiGroups:
+      - sparkoperator.k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - sparkapplications
+  validations:
+  - expression: size(variables.mistakes) == 0
+    messageExpression: '''the '' + string(variables.mistake.sort) + '' '' + string(variables.mistake.name)
+      + '' in '' + string(variables.mistake.part.path) + '' does nothing. '' + string(variables.advice)'
+  - expression: |-
+      variables.checked.filter(k, k.id == 'annotation dblock.dev/priority').map(k, k.value.trim()).all(n,
+
+        n.matches('^[+-]?0*[0-9]{1,10}$') && int(n) >= -2147483648 && int(n) <= 2147483647)
+    message: the annotation dblock.dev/priority must be a whole number from -2147483648
+      to 2147483647
+  - expression: |-
+      variables.checked.filter(k, k.id == 'annotation dblock.dev/wait-timeout-seconds').map(k, k.value.trim()).all(n,
+
+        n.matches('^[+]?0*[0-9]{1,10}$') && int(n) >= 1 && int(n) <= 2147483647)
+    message: the annotation dblock.dev/wait-timeout-seconds must be a whole number
+      from 1 to 2147483647
+  - expression: |-
+      variables.checked.filter(k, k.id == 'annotation dblock.dev/id').map(k, k.value.trim()).all(id,
+
+        size(id) >= 1 && size(id) <= 253 && !id.contains('\x00'))
+    message: the annotation dblock.dev/id must be text of 1 to 253 characters, with
+      no NUL
+  - expression: variables.checked.filter(k, k.id == 'annotation dblock.dev/outcome').all(k,
+      k.value.trim().lowerAscii() in ['succeeded', 'failed', 'timedout'])
+    message: the annotation dblock.dev/outcome must be Succeeded, Failed or TimedOut
+  - expression: variables.checked.filter(k, k.id == 'annotation dblock.dev/ignore-other-gates').all(k,
+      k.value.trim().lowerAscii() in ['true', 'false'])
+    message: the annotation dblock.dev/ignore-other-gates must be "true" or "false"
+  - expression: variables.checked.filter(k, k.id == 'annotation dblock.dev/hold-for').all(k,
+      k.value.trim().matches('^[A-Za-z][-A-Za-z0-9.]*$'))
+    message: the annotation dblock.dev/hold-for must be a kind of owner, such as Workflow
+      or PipelineRun
+  variables:
+  - expression: |-
+      {
+        'annotation dblock.dev/wait-timeout-seconds': ['a pod that has the label dblock.dev/lock or dblock.dev/elect', 'a Job', 'the owner that dblock.dev/hold-for names', 'a DBLock with spec.holder'],
+        'annotation dblock.dev/priority': ['a pod that has the label dblock.dev/lock or dblock.dev/elect', 'a Job', 'the owner that dblock.dev/hold-for names', 'a DBLock with spec.holder'],
+        'annotation dblock.dev/id': ['a pod that has the label dblock.dev/lock or dblock.dev/elect', 'a Job', 'the owner that dblock.dev/hold-for names', 'a DBLock with spec.holder'],
+        'annotation dblock.dev/hold-for': ['a pod', 'an owner of pods'],
+        'annotation dblock.dev/ignore-other-gates': ['a pod that has the label dblock.dev/lock or dblock.dev/elect', 'a Job', 'the owner that dblock.dev/hold-for names'],
+        'label dblock.dev/elect': ['a pod'],
+        'label dblock.dev/lock': ['a pod', 'a DBLock with spec.holder'],
+        'label dblock.dev/leader': ['a pod that has the label dblock.dev/lock or dblock.dev/elect'],
+        'label dblock.dev/run': ['a DBLock with spec.holder'],
+        'annotation dblock.dev/run-': ['a DBLock with spec.holder'],
+        'annotation dblock.dev/renewed': ['a DBLock with spec.holder'],
+        'annotation dblock.dev/acquiring': ['a DBLock with spec.holder'],
+        'annotation dblock.dev/within': ['a DBLock with spec.holder'],
+        'annotation dblock.dev/outcome': ['a DBLock with spec.holder'],
+        'annotation dblock.dev/failed': ['a DBLock with spec.holder'],
+        'annotation dblock.dev/draining': ['a DBLock without spec.holder', 'a DBLock with spec.holder'],
+        'annotation dblock.dev/force-release': ['a DBLock without spec.holder', 'a DBLock with spec.holder'],
+        'annotation dblock.dev/pause': ['a DBLock without spec.holder', 'a DBLock with spec.holder'],
+        'annotation dblock.dev/forget': ['a DBLock without spec.holder', 'a DBLock with spec.holder'],
+        'annotation dblock.dev/rebind': ['a DBLock without spec.holder', 'a DBLock with spec.holder'],
+        'annotation dblock.dev/history': ['a DBLock without spec.holder', 'a DBLock with spec.holder'],
+        'annotation dblock.dev/force-release-result': [],
+        'annotation dblock.dev/pause-result': [],
+        'annotation dblock.dev/forget-result': [],
+        'annotation dblock.dev/token': [],
+        'annotation dblock.dev/slot': [],
+        'annotation dblock.dev/claim': [],
+        'annotation dblock.dev/request': [],
+        'annotation dblock.dev/part-of': [],
+        'annotation dblock.dev/voided': [],
+        'annotation dblock.dev/verdict': [],
+        'annotation dblock.dev/queued': [],
+        'annotation dblock.dev/database-secret': [],
+        'annotation dblock.dev/release': [],
+      }
+    name: places
+  - expression: |-
+      [
+        ['annotation dblock.dev/wait-timeout-seconds', 'wait|time'],
+        ['annotation dblock.dev/priority', '^pr|prio'],
+        ['annotation dblock.dev/id', '(^|[-_.]|lock)ids?$'],
+        ['annotation dblock.dev/hold-for', '^hold|for$'],
+        ['annotation dblock.dev/ignore-other-gates', '^ig|gates'],
+        ['label dblock.dev/elect', '^el|election'],
+        ['label dblock.dev/lock', '^l.?[ock]{2}|lock|mutex'],
+        ['annotation dblock.dev/renewed', '^ren'],
+        ['annotation dblock.dev/outcome', '^ou|succe'],
+        ['annotation dblock.dev/failed', '^fail'],
+        ['annotation dblock.dev/draining', '^dr'],
+        ['annotation dblock.dev/force-release', 'release'],
+        ['annotation dblock.dev/pause', '^pau'],
+        ['annotation dblock.dev/rebind', 'bind'],
+      ]
+    name: likes
+  - expression: |-
+      (oldObject == null ? [dyn(object)] : [dyn(object), dyn(oldObject)]).map(o,
+        request.kind.kind == 'Pod' ? [
+          {'path': dyn('metadata'), 'of': dyn('Pod'), 'places': dyn(['a pod']),
+           'label': o.?metadata.?labels.orValue({}),
+           'annotation': o.?metadata.?annotations.orValue({})},
+        ] :
+        request.kind.kind == 'Job' ? [
+          {'path': dyn('spec.template.metadata'), 'of': dyn('Pod'), 'places': dyn(['a pod']),
+           'label': o.?spec.?template.?metadata.?labels.orValue({}),
+           'annotation': o.?spec.?template.?metadata.?annotations.orValue({})},
+          {'path': dyn('metadata'), 'of': dyn('Job'), 'places': dyn(['a Job', 'an owner of pods']),
+           'label': o.?metadata.?labels.orValue({}),
+           'annotation': o.?metadata.?annotations.orValue({})},
+        ] :
+        request.kind.kind == 'CronJob' ? [
+          {'path': dyn('spec.jobTemplate.spec.template.metadata'), 'of': dyn('Pod'), 'places': dyn(['a pod']),
+           'label': o.?spec.?jobTemplate.?spec.?template.?metadata.?labels.orValue({}),
+           'annotation': o.?spec.?jobTemplate.?spec.?template.?metadata.?annotations.orValue({})},
+          {'path': dyn('spec.jobTemplate.metadata'), 'of': dyn('Job'), 'places': dyn(['a Job', 'an owner of pods']),
+           'label': o.?spec.?jobTemplate.?metadata.?labels.orValue({}),
+           'annotation': o.?spec.?jobTemplate.?metadata.?annotations.orValue({})},
+          {'path': dyn('metadata'), 'of': dyn('CronJob'), 'places': dyn(['an owner of pods']),
+           'label': o.?metadata.?labels.orValue({}),
+           'annotation': o.?metadata.?annotations.orValue({})},
+        ] :
+        request.kind.kind == 'Deployment' ? [
+          {'path': dyn('spec.template.metadata'), 'of': dyn('Pod'), 'places': dyn(['a pod']),
+           'label': o.?spec.?template.?metadata.?labels.orValue({}),
+           'annotation': o.?spec.?template.?metadata.?annotations.orValue({})},
+          {'path': dyn('metadata'), 'of': dyn('Deployment'), 'places': dyn(['an owner of pods']),
+           'label': o.?metadata.?labels.orValue({}),
+           'annotation': o.?metadata.?annotations.orValue({})},
+        ] :
+        request.kind.kind == 'StatefulSet' ? [
+          {'path': dyn('spec.template.metadata'), 'of': dyn('Pod'), 'places': dyn(['a pod']),
+           'label': o.?spec.?template.?metadata.?labels.orValue({}),
+           'annotation': o.?spec.?template.?metadata.?annotations.orValue({})},
+          {'path': dyn('metadata'), 'of': dyn('StatefulSet'), 'places': dyn(['an owner of pods']),
+           'label': o.?metadata.?labels.orValue({}),
+           'annotation': o.?metadata.?annotations.orValue({})},
+        ] :
+        request.kind.kind == 'DaemonSet' ? [
+          {'path': dyn('spec.template.metadata'), 'of': dyn('Pod'), 'places': dyn(['a pod']),
+           'label': o.?spec.?template.?metadata.?labels.orValue({}),
+           'annotation': o.?spec.?template.?metadata.?annotations.orValue({})},
+          {'path': dyn('metadata'), 'of': dyn('DaemonSet'), 'places': dyn(['an owner of pods']),
+           'label': o.?metadata.?labels.orValue({}),
+           'annotation': o.?metadata.?annotations.orValue({})},
+        ] :
+        request.kind.kind == 'DBLock' ? [
+          {'path': dyn('metadata'), 'of': dyn('DBLock'), 'places': dyn([]),
+           'label': o.?metadata.?labels.orValue({}),
+           'annotation': o.?metadata.?annotations.orValue({})},
+        ] :
+        request.kind.kind == 'JobSet' ? [
+          {'path': dyn('spec.replicatedJobs[0].template.spec.template.metadata'), 'of': dyn('Pod'), 'places': dyn(['a pod', 'a pod that has the label dblock.dev/lock or dblock.dev/elect']),
+           'label': o.?spec.?replicatedJobs[?0].?template.?spec.?template.?metadata.?labels.orValue({}),
+           'annotation': o.?spec.?replicatedJobs[?0].?template.?spec.?template.?metadata.?annotations.orValue({})},
+          {'path': dyn('metadata'), 'of': dyn('JobSet'), 'places': dyn(['an owner of pods', 'the owner that dblock.dev/hold-for names']),
+           'label': o.?metadata.?labels.orValue({}),
+           'annotation': o.?metadata.?annotations.orValue({})},
+        ] :
+        request.kind.kind == 'Workflow' ? [
+          {'path': dyn('spec.podMetadata'), 'of': dyn('Pod'), 'places': dyn(['a pod', 'a pod that has the label dblock.dev/lock or dblock.dev/elect']),
+           'label': o.?spec.?podMetadata.?labels.orValue({}),
+           'annotation': o.?spec.?podMetadata.?annotations.orValue({})},
+          {'path': dyn('metadata'), 'of': dyn('Workflow'), 'places': dyn(['an owner of pods', 'the owner that dblock.dev/hold-for names']),
+           'label': o.?metadata.?labels.orValue({}),
+           'annotation': o.?metadata.?annotations.orValue({})},
+        ] :
+        request.kind.kind == 'WorkflowTemplate' ? [
+          {'path': dyn('spec.podMetadata'), 'of': dyn('Pod'), 'places': dyn(['a pod', 'a pod that has the label dblock.dev/lock or dblock.dev/elect']),
+           'label': o.?spec.?podMetadata.?labels.orValue({}),
+           'annotation': o.?spec.?podMetadata.?annotations.orValue({})},
+          {'path': dyn('spec.workflowMetadata'), 'of': dyn('Workflow'), 'places': dyn(['an owner of pods', 'the owner that dblock.dev/hold-for names']),
+           'label': o.?spec.?workflowMetadata.?labels.orValue({}),
+           'annotation': o.?spec.?workflowMetadata.?annotations.orValue({})},
+          {'path': dyn('metadata'), 'of': dyn('template'), 'places': dyn([]),
+           'label': o.?metadata.?labels.orValue({}),
+           'annotation': o.?metadata.?annotations.orValue({})},
+        ] :
+        request.kind.kind == 'ClusterWorkflowTemplate' ? [
+          {'path': dyn('spec.podMetadata'), 'of': dyn('Pod'), 'places': dyn(['a pod', 'a pod that has the label dblock.dev/lock or dblock.dev/elect']),
+           'label': o.?spec.?podMetadata.?labels.orValue({}),
+           'annotation': o.?spec.?podMetadata.?annotations.orValue({})},
+          {'path': dyn('spec.workflowMetadata'), 'of': dyn('Workflow'), 'places': dyn(['an owner of pods', 'the owner that dblock.dev/hold-for names']),
+           'label': o.?spec.?workflowMetadata.?labels.orValue({}),
+           'annotation': o.?spec.?workflowMetadata.?annotations.orValue({})},
+          {'path': dyn('metadata'), 'of': dyn('template'), 'places': dyn([]),
+           'label': o.?metadata.?labels.orValue({}),
+           'annotation': o.?metadata.?annotations.orValue({})},
+        ] :
+        request.kind.kind == 'CronWorkflow' ? [
+          {'path': dyn('spec.workflowSpec.podMetadata'), 'of': dyn('Pod'), 'places': dyn(['a pod', 'a pod that has the label dblock.dev/lock or dblock.dev/elect']),
+           'label': o.?spec.?workflowSpec.?podMetadata.?labels.orValue({}),
+           'annotation': o.?spec.?workflowSpec.?podMetadata.?annotations.orValue({})},
+          {'path': dyn('spec.workflowMetadata'), 'of': dyn('Workflow'), 'places': dyn(['an owner of pods', 'the owner that dblock.dev/hold-for names']),
+           'label': o.?spec.?workflowMetadata.?labels.orValue({}),
+           'annotation': o.?spec.?workflowMetadata.?annotations.orValue({})},
+          {'path': dyn('metadata'), 'of': dyn('template'), 'places': dyn([]),
+           'label': o.?metadata.?labels.orValue({}),
+           'annotation': o.?metadata.?annotations.orValue({})},
+        ] :
+        request.kind.kind == 'PipelineRun' ? [
+          {'path': dyn('metadata'), 'of': dyn('Pod'), 'places': dyn(['a pod', 'a pod that has the label dblock.dev/lock or dblock.dev/elect']),
+           'label': o.?metadata.?labels.orValue({}),
+           'annotation': o.?metadata.?annotations.orValue({})},
+        ] :
+        request.kind.kind == 'SparkApplication' ? [
+          {'path': dyn('metadata'), 'of': dyn('Pod'), 'places': dyn(['a pod', 'a pod that has the label dblock.dev/lock or dblock.dev/elect']),
+           'label': o.?metadata.?labels.orValue({}),
+           'annotation': o.?metadata.?annotations.orValue({})},
+        ] :
+        [])
+    name: parts
+  - expression: variables.parts[0][0]
+    name: pod
+  - expression: '''dblock.dev/lock'' in variables.pod.label || ''dblock.dev/elect''
+      in variables.pod.label'
+    name: locked
+  - expression: oldObject == null || !(request.kind.kind in ['Pod', 'Job', 'DBLock'])
+      && ['dblock.dev/lock', 'dblock.dev/elect'].exists(name, variables.pod.label[?name]
+      != variables.parts[1][0].label[?name])
+    name: checkAll
+  - expression: |-
+      variables.parts[0].map(part, ['label', 'annotation'].map(sort,
+
+        part[sort].filter(name, name.lowerAscii().startsWith('dblock') && name.lowerAscii().matches('^dblock[.]dev/|^dblock[^/]*/(lock|elect)$') &&
+          (variables.checkAll || !variables.parts[1].exists(old, old.path == part.path && name in old[sort] && old[sort][name] == part[sort][name])))
+        .map(name, {'part': dyn(part), 'sort': dyn(sort), 'name': dyn(name), 'value': dyn(part[sort][name]),
+          'id': dyn(sort + ' ' + (name.startsWith('dblock.dev/run-') ? 'dblock.dev/run-' : name))})))
+      .map(types, types[0] + types[1])
+    name: keys
+  - expression: oldObject == null && object.metadata.?ownerReferences.orValue([]).exists(o,
+      o.apiVersion in ['batch/v1', 'apps/v1'])
+    name: fromTemplate
+  - expression: 'variables.fromTemplate && variables.locked ? [] : variables.keys[0]
+      + variables.keys[?1].orValue([]) + variables.keys[?2].orValue([])'
+    name: checked
+  - expression: |-
+      variables.checked.filter(k, !(k.id in variables.places) || !(
+
+        size(variables.places[k.id]) == 0 ||
+        variables.places[k.id].exists(place, place in k.part.places ||
+          place == 'a pod that has the label dblock.dev/lock or dblock.dev/elect' && k.part.of == 'Pod' && variables.locked ||
+          place == 'the owner that dblock.dev/hold-for names' && [k.part, dyn(variables.pod)].exists(from,
+            from.annotation[?'dblock.dev/hold-for'].orValue('').trim().lowerAscii().split('.')[0] == k.part.of.lowerAscii()) ||
+          k.part.of == 'DBLock' && place == (dyn(object).?spec.?holder.hasValue() ? 'a DBLock with spec.holder' : 'a DBLock without spec.holder')) ||
+        k.part.of == 'DBLock' && k.id == 'label dblock.dev/lock' && k.value == object.metadata.?name.orValue('') ||
+        k.part.path != variables.pod.path && variables.pod[k.sort][?k.name] == optional.of(k.value) ||
+        k.sort == 'annotation' && size(object.metadata.?ownerReferences.orValue([])) > 0))
+    name: mistakes
+  - expression: variables.mistakes[0]
+    name: mistake
+  - expression: |-
+      [variables.mistake.name.lowerAscii().split('/')[1]].map(typed,
+
+        ['label', 'annotation'].map(sort, sort + ' dblock.dev/' + typed).filter(id, id in variables.places) +
+        variables.likes.filter(like, typed.matches(like[1])).map(like, like[0]))[0]
+    name: meant
+  - expression: |-
+      variables.mistake.id in variables.places ? (
+
+        variables.mistake.part.path != variables.pod.path &&
+        variables.places[variables.mistake.id].exists(place, place in ['a pod', 'a pod that has the label dblock.dev/lock or dblock.dev/elect']) ?
+          'Move it to ' + variables.pod.path + '.' + variables.mistake.sort + 's' :
+          'It goes on ' + variables.places[variables.mistake.id].join(', or on ')) :
+      size(variables.meant) > 0 && size(variables.places[variables.meant[0]]) > 0 ?
+
+        'Did you mean the ' + variables.meant[0] + '? It goes on ' + variables.places[variables.meant[0]].join(', or on ') :
+        'Remove it. The terms of a lock are fields of its DBLock: see kubectl explain dblock.spec'
+    name: advice
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -326,10 +728,6 @@ spec:
     messageExpression: '''the pod template has the gate dblock.dev/lock but not the
       label, so its pods would wait for ever. '' + ''Remove the gate, or add under
       '' + variables.path + ''.metadata: labels: {dblock.dev/lock: NAME-OF-A-DBLOCK}'''
-  - expression: oldObject != null || !variables.labelledOutside || variables.locks[0].hasValue()
-    messageExpression: '''the label dblock.dev/lock locks nothing outside the pod
-      template. Move it to '' + variables.path + ''.metadata.labels, and add under
-      '' + variables.path + ''.spec: schedulingGates: [{name: dblock.dev/lock}]'''
   variables:
   - expression: 'request.kind.kind == ''CronJob'' ? ''spec.jobTemplate.spec.template''
       : ''spec.template'''
@@ -347,8 +745,6 @@ spec:
   - expression: oldObject == null || variables.locks[0] != variables.locks[1] || variables.gates[0]
       != variables.gates[1]
     name: checked
-  - expression: object.metadata.?labels[?'dblock.dev/lock'].hasValue() || dyn(object).spec.?jobTemplate.?metadata.?labels[?'dblock.dev/lock'].hasValue()
-    name: labelledOutside
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -364,11 +760,21 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   {{ include "dblock.labels" (list $) }}
+  name: dblock-hook-deletion
+spec:
+  policyName: dblock-hook-deletion
+  validationActions:
+  - Warn
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  {{ include "dblock.labels" (list $) }}
   name: dblock-hooks
 spec:
   policyName: dblock-hooks
   validationActions:
-  - Warn
+  - Deny
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -377,6 +783,16 @@ metadata:
   name: dblock-jobs
 spec:
   policyName: dblock-jobs
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  {{ include "dblock.labels" (list $) }}
+  name: dblock-keys
+spec:
+  policyName: dblock-keys
   validationActions:
   - Deny
 ---

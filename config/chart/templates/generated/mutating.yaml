@@ -55,26 +55,21 @@ spec:
       - deployments
       - statefulsets
   mutations:
-  - applyConfiguration:
+  - jsonPatch:
       expression: |-
-        request.kind.kind == 'Pod' ?
+        has(variables.pod.spec.schedulingGates) ?
 
-          Object{spec: Object.spec{
-            schedulingGates: [Object.spec.schedulingGates{name: 'dblock.dev/lock'}]}} :
-        request.kind.kind == 'CronJob' ?
-
-          Object{spec: Object.spec{
-            jobTemplate: Object.spec.jobTemplate{
-              spec: Object.spec.jobTemplate.spec{
-                template: Object.spec.jobTemplate.spec.template{
-                  spec: Object.spec.jobTemplate.spec.template.spec{
-                    schedulingGates: [Object.spec.jobTemplate.spec.template.spec.schedulingGates{name: 'dblock.dev/lock'}]}}}}}} :
-          Object{spec: Object.spec{
-            template: Object.spec.template{
-              spec: Object.spec.template.spec{
-                schedulingGates: [Object.spec.template.spec.schedulingGates{name: 'dblock.dev/lock'}]}}}}
-    patchType: ApplyConfiguration
+          [JSONPatch{op: 'add', path: variables.path + '/-', value: {'name': 'dblock.dev/lock'}}] :
+          [JSONPatch{op: 'add', path: variables.path, value: [{'name': 'dblock.dev/lock'}]}]
+    patchType: JSONPatch
   reinvocationPolicy: IfNeeded
+  variables:
+  - expression: 'request.kind.kind == ''Pod'' ? dyn(object) : request.kind.kind ==
+      ''CronJob'' ? dyn(object).spec.jobTemplate.spec.template : dyn(object).spec.template'
+    name: pod
+  - expression: '(request.kind.kind == ''Pod'' ? '''' : request.kind.kind == ''CronJob''
+      ? ''/spec/jobTemplate/spec/template'' : ''/spec/template'') + ''/spec/schedulingGates'''
+    name: path
 ---
 apiVersion: {{ $version }}
 kind: MutatingAdmissionPolicy
