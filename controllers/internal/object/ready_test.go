@@ -14,7 +14,7 @@ import (
 
 func TestAFaultThatMayHealStallsOnlyAfterThreeMinutes(t *testing.T) {
 	status := v1alpha1.DBLockStatus{Phase: v1alpha1.PhaseWaiting}
-	now := time.Now()
+	now := time.Unix(1e9, 0)
 	for i, step := range []struct {
 		after    time.Duration
 		reason   string

@@ -542,7 +542,8 @@ spec:
                   conditions are Ready (a lock is usable, a request is acquired; left out once
                   that is Released or Skipped), Busy (on a lock: someone holds it), Acquired (on a
                   request), Stopping (on an acquired request, whose holder should stop and release),
-                  Replaced (the same, if a newer claim is the cause) and Stalled (a request has failed, or a person must act).
+                  Replaced (the same, if a newer claim is the cause) and Stalled (a request has failed, or a person must act;
+                  False in the first 3 minutes of a fault that may heal by itself).
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
