@@ -1,9 +1,7 @@
 package integration
 
 import (
-	"dblock.dev/dblock/hack/testenv/pgtest"
 	"fmt"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"os"
 	"slices"
 	"testing"
@@ -11,11 +9,13 @@ import (
 
 	lua "github.com/yuin/gopher-lua"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
 
 	"dblock.dev/dblock/api/v1alpha1"
+	"dblock.dev/dblock/hack/testenv/pgtest"
 )
 
 const argoPatch = "../../config/argocd/health.yaml"

@@ -92,17 +92,16 @@ func TestAPublishedDatabaseGetsTablesOnlyFromTheScript(t *testing.T) {
 	r.takeTurn(east.wantMember())
 }
 
-func TestAMigrationThatAddsNoPublishedTableRuns(t *testing.T) {
+// A subscriber needs a new column as much as a new table.
+func TestAPublishedLedgerGetsAColumnOnlyFromTheScript(t *testing.T) {
 	r := newReplication(t)
 	exec(t, r.subscriber, schema.Current().Script(r.db.User))
 	exec(t, r.publisher, schema.Current().Script(r.db.User))
-	release := next("create unlogged table dblock.scratch (id int);\ncreate table if not exists dblock.first_row ();", "")
-	r.takeTurn(joinAs(t, release, r.db, "east"))
-
-	// A subscriber needs a new column as much as a new table.
-	release.Migrations = append(release.Migrations, "alter table dblock.claims add column future int;")
+	release := next("alter table dblock.claims add column future int;", "")
+	east := r.wantRefusal(release)
 	exec(t, r.subscriber, release.Script(r.db.User))
-	r.takeTurn(joinAs(t, release, r.db, "east"))
+	exec(t, r.publisher, release.Script(r.db.User))
+	r.takeTurn(east.wantMember())
 }
 
 func TestTheScriptSaysWhatASubscriberNeeds(t *testing.T) {

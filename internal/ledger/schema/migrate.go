@@ -38,8 +38,8 @@ type Installation struct {
 	Role, Database string
 	// Owned: the role has the rights of the ledger's owner.
 	Owned bool
-	// Publication, if set, would take in a table that the installation or the migration creates.
-	// A subscriber that lacks the table would then stop applying the application's changes too.
+	// Publication, if set, would take in the tables and columns that the installation or the migration creates.
+	// A subscriber that lacks one would then stop applying the application's changes too.
 	Publication string
 }
 
@@ -62,7 +62,7 @@ func (e *MigrationError) Error() string {
 	}
 	switch {
 	case e.Publication != "":
-		return fmt.Sprintf("%s, but its new tables would join the publication %q, and a subscriber that lacks them stops applying all changes", found, e.Publication)
+		return fmt.Sprintf("%s, but the publication %q takes its tables, and a subscriber that lacks one, or a new column, stops applying all changes", found, e.Publication)
 	case e.Failure == nil:
 		return found + ", and the controller's role may not do that"
 	default:
@@ -88,13 +88,12 @@ const inspection = `select current_user, current_database(),
 			where nspname = 'dblock' and relname in ('ledger', 'members', 'claims', 'wants', 'fences', 'successes')
 				and not exists (select from pg_constraint where conrelid = c.oid and contype = 'p')) end,
 	array(select distinct srsubid from pg_subscription_rel join pg_class c on c.oid = srrelid join pg_namespace n on n.oid = relnamespace where nspname = 'dblock'),
-	array_agg(tablename::text), coalesce((%s limit 1), '')
+	coalesce((%s limit 1), '')
 from pg_tables where schemaname = 'dblock'`
 
 // Inspect only reads, so it needs no right to DDL and holds up no member. It fails with
 // [ErrTooNew], [ErrPartial] or [ErrSubscribed] for a ledger that this schema can neither use nor migrate.
 func (s Schema) Inspect(ctx context.Context, conn *pgx.Conn) (found Installation, err error) {
-	var tables []string
 	var publication string
 	err = pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, "set local search_path = pg_catalog, pg_temp"); err != nil {
@@ -103,7 +102,7 @@ func (s Schema) Inspect(ctx context.Context, conn *pgx.Conn) (found Installation
 		var exists, partial, subscribed bool
 		var subscriptions []uint32
 		row := tx.QueryRow(ctx, fmt.Sprintf(inspection, read("publications.sql")))
-		if err := row.Scan(&found.Role, &found.Database, &exists, &found.Owned, &partial, &subscriptions, &tables, &publication); err != nil {
+		if err := row.Scan(&found.Role, &found.Database, &exists, &found.Owned, &partial, &subscriptions, &publication); err != nil {
 			return err
 		}
 		// Only then, since some hosted servers let nobody read pg_subscription.
@@ -138,7 +137,7 @@ func (s Schema) Inspect(ctx context.Context, conn *pgx.Conn) (found Installation
 		}
 		return nil
 	})
-	if err == nil && s.addsTable(found.Version, tables) {
+	if err == nil && found.Version < s.Version() {
 		found.Publication = publication
 	}
 	return found, err

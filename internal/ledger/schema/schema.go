@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"io/fs"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -109,15 +108,6 @@ func (s Schema) statements() []string {
 		"{{member_rights}}", literal(memberRights("%1$s")),
 	).Replace(read("migrate.sql"))
 	return []string{migrate, read("failure.sql")}
-}
-
-// An unlogged table does not match, since no publication takes it.
-var creation = regexp.MustCompile(`(?im)^\s*create table (?:if not exists )?dblock\.(\w+)`)
-
-// addsTable reports whether the migrations after a version create a table that is not among these.
-func (s Schema) addsTable(version int, tables []string) bool {
-	creations := creation.FindAllStringSubmatch(strings.Join(s.Migrations[max(version, 0):], "\n"), -1)
-	return slices.ContainsFunc(creations, func(match []string) bool { return !slices.Contains(tables, match[1]) })
 }
 
 var definition = regexp.MustCompile(`(?m)^\s*create (?:or replace )?(?:function|procedure) dblock\.(\w+)`)
