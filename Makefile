@@ -64,7 +64,7 @@ e2e: ## Run the end-to-end tests in a kind cluster
 	go test -tags e2e -count=1 -timeout 25m -v ./hack/e2e
 
 .PHONY: ecosystem
-ecosystem: ## Build JobSet, Tekton and Kueue, and run them and Helm with dblock in a kind cluster
+ecosystem: ## Build JobSet, Tekton and Kueue, and run them with dblock in a kind cluster
 	go test -tags e2e,ecosystem -count=1 -timeout 60m -v -run TestEcosystem ./hack/e2e
 
 .PHONY: chaos

@@ -78,8 +78,7 @@ func Keys() []Key {
 		{Annotation, AnnotationVerdict, nil, ""},
 		{Annotation, AnnotationQueued, nil, ""},
 
-		// The chart and the manifests write these on dblock's own workloads.
+		// The chart and the manifests write this on the controller's own pods.
 		{Annotation, "dblock.dev/database-secret", nil, ""},
-		{Annotation, "dblock.dev/release", nil, ""},
 	}
 }

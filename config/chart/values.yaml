@@ -136,8 +136,8 @@ securityContext:
 extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
-# Such as a cloud's SQL proxy, which should listen on 127.0.0.1 alone. With any,
-# a DBLock's Secret may not name the controller's own pod as its host. podSecurityContext
+# Such as a cloud's SQL proxy, which should listen on 127.0.0.1 alone. Only the
+# controller's own database may be reached through it, and no DBLock's Secret. podSecurityContext
 # applies to these too, so one whose image runs as root needs a runAsUser. One with
 # restartPolicy: Always stops after the controller, as a proxy must if a restart is to drop no lock.
 extraContainers: []

@@ -393,7 +393,6 @@ spec:
         'annotation dblock.dev/verdict': [],
         'annotation dblock.dev/queued': [],
         'annotation dblock.dev/database-secret': [],
-        'annotation dblock.dev/release': [],
       }
     name: places
   - expression: |-
