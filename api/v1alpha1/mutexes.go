@@ -57,7 +57,7 @@ func (m Mutex) MySQLName() string {
 }
 
 // wordInBraces is also in the rule of DBLockSpec.Mutexes.
-var wordInBraces = regexp.MustCompile(`[{] *[A-Za-z][-A-Za-z_]* *[}]`)
+var wordInBraces = regexp.MustCompile(`[{] *[A-Za-z][-A-Za-z0-9_.]* *[}]`)
 
 // Unfilled returns a word in braces that looks like {id} and stays as it is, or "". Only a DBLock that an earlier release stored can have one.
 func (m Mutex) Unfilled() string {

@@ -16,7 +16,7 @@ type DBLockSpec struct {
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=16
 	// +kubebuilder:validation:XValidation:rule="self.all(a, self.exists_one(b, a.name == b.name && a.scope == b.scope))",message="spec.mutexes has a duplicate name"
-	// +kubebuilder:validation:XValidation:rule="oldSelf.hasValue() && self == oldSelf.value() || self.all(m, !m.name.replace('{id}', '0').matches('[{] *[A-Za-z][-A-Za-z_]* *[}]') && !(has(m.mysql) && has(m.mysql.name) && m.mysql.name.replace('{id}', '0').matches('[{] *[A-Za-z][-A-Za-z_]* *[}]')))",optionalOldSelf=true,message="a name has a word in braces that would stay as it is, and be the same mutex for everyone: only {id} is filled in, in lower case and with no spaces"
+	// +kubebuilder:validation:XValidation:rule="oldSelf.hasValue() && self == oldSelf.value() || self.all(m, !m.name.replace('{id}', '0').matches('[{] *[A-Za-z][-A-Za-z0-9_.]* *[}]') && !(has(m.mysql) && has(m.mysql.name) && m.mysql.name.replace('{id}', '0').matches('[{] *[A-Za-z][-A-Za-z0-9_.]* *[}]')))",optionalOldSelf=true,message="a name has a word in braces that would stay as it is, and be the same mutex for everyone: only {id} is filled in, in lower case and with no spaces"
 	Mutexes []Mutex `json:"mutexes,omitempty"`
 
 	// database is where the mutexes are held. The default is the controller's

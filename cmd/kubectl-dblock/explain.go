@@ -40,7 +40,7 @@ func doctorCommand(k *kubectl) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check the installation, and find pods that are unguarded or wait for no lock",
-		Long:  "Check the CRD, policies, controller, databases and pods, in every namespace unless given -n. It exits with 1 on a problem.",
+		Long:  "Check the CRD, policies, controller, databases, mutex names, labels, annotations and pods, in every namespace unless given -n. It exits with 1 on a problem.",
 		Args:  cobra.NoArgs,
 		RunE: k.wholeCluster(func(command *cobra.Command, c *cluster.Client, _ []string) error {
 			diagnosis, healthy := explain.Doctor(command.Context(), c)

@@ -1,7 +1,7 @@
 # Generated from hack/dist/keys.yaml.tmpl and api/v1alpha1/keys.go by make generate. DO NOT EDIT.
 #
 # Refuses a label or an annotation that is meant for dblock, if dblock would not act on it
-# where it stands, or can't read its value. internal/admission has the first rule in Go.
+# where it stands, or can't read its value. internal/admission has the same rules in Go.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -82,121 +82,121 @@ spec:
           ['annotation dblock.dev/rebind', 'bind'],
         ]
     # The parts of the object that have labels and annotations, its pods' first.
-    # The outer list has the new object's, then on an update the old one's.
+    # The outer list has the new object's, then on an update the old one's. A CRD with no schema can store a null.
     - name: parts
       expression: |-
         (oldObject == null ? [dyn(object)] : [dyn(object), dyn(oldObject)]).map(o,
           request.kind.kind == 'Pod' ? [
             {'path': dyn('metadata'), 'of': dyn('Pod'), 'places': dyn(['a pod']),
-             'label': o.?metadata.?labels.orValue({}),
-             'annotation': o.?metadata.?annotations.orValue({})},
+             'label': dyn([o.?metadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?metadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
           ] :
           request.kind.kind == 'Job' ? [
             {'path': dyn('spec.template.metadata'), 'of': dyn('Pod'), 'places': dyn(['a pod']),
-             'label': o.?spec.?template.?metadata.?labels.orValue({}),
-             'annotation': o.?spec.?template.?metadata.?annotations.orValue({})},
+             'label': dyn([o.?spec.?template.?metadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?spec.?template.?metadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
             {'path': dyn('metadata'), 'of': dyn('Job'), 'places': dyn(['a Job', 'an owner of pods']),
-             'label': o.?metadata.?labels.orValue({}),
-             'annotation': o.?metadata.?annotations.orValue({})},
+             'label': dyn([o.?metadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?metadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
           ] :
           request.kind.kind == 'CronJob' ? [
             {'path': dyn('spec.jobTemplate.spec.template.metadata'), 'of': dyn('Pod'), 'places': dyn(['a pod']),
-             'label': o.?spec.?jobTemplate.?spec.?template.?metadata.?labels.orValue({}),
-             'annotation': o.?spec.?jobTemplate.?spec.?template.?metadata.?annotations.orValue({})},
+             'label': dyn([o.?spec.?jobTemplate.?spec.?template.?metadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?spec.?jobTemplate.?spec.?template.?metadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
             {'path': dyn('spec.jobTemplate.metadata'), 'of': dyn('Job'), 'places': dyn(['a Job', 'an owner of pods']),
-             'label': o.?spec.?jobTemplate.?metadata.?labels.orValue({}),
-             'annotation': o.?spec.?jobTemplate.?metadata.?annotations.orValue({})},
+             'label': dyn([o.?spec.?jobTemplate.?metadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?spec.?jobTemplate.?metadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
             {'path': dyn('metadata'), 'of': dyn('CronJob'), 'places': dyn(['an owner of pods']),
-             'label': o.?metadata.?labels.orValue({}),
-             'annotation': o.?metadata.?annotations.orValue({})},
+             'label': dyn([o.?metadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?metadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
           ] :
           request.kind.kind == 'Deployment' ? [
             {'path': dyn('spec.template.metadata'), 'of': dyn('Pod'), 'places': dyn(['a pod']),
-             'label': o.?spec.?template.?metadata.?labels.orValue({}),
-             'annotation': o.?spec.?template.?metadata.?annotations.orValue({})},
+             'label': dyn([o.?spec.?template.?metadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?spec.?template.?metadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
             {'path': dyn('metadata'), 'of': dyn('Deployment'), 'places': dyn(['an owner of pods']),
-             'label': o.?metadata.?labels.orValue({}),
-             'annotation': o.?metadata.?annotations.orValue({})},
+             'label': dyn([o.?metadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?metadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
           ] :
           request.kind.kind == 'StatefulSet' ? [
             {'path': dyn('spec.template.metadata'), 'of': dyn('Pod'), 'places': dyn(['a pod']),
-             'label': o.?spec.?template.?metadata.?labels.orValue({}),
-             'annotation': o.?spec.?template.?metadata.?annotations.orValue({})},
+             'label': dyn([o.?spec.?template.?metadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?spec.?template.?metadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
             {'path': dyn('metadata'), 'of': dyn('StatefulSet'), 'places': dyn(['an owner of pods']),
-             'label': o.?metadata.?labels.orValue({}),
-             'annotation': o.?metadata.?annotations.orValue({})},
+             'label': dyn([o.?metadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?metadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
           ] :
           request.kind.kind == 'DaemonSet' ? [
             {'path': dyn('spec.template.metadata'), 'of': dyn('Pod'), 'places': dyn(['a pod']),
-             'label': o.?spec.?template.?metadata.?labels.orValue({}),
-             'annotation': o.?spec.?template.?metadata.?annotations.orValue({})},
+             'label': dyn([o.?spec.?template.?metadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?spec.?template.?metadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
             {'path': dyn('metadata'), 'of': dyn('DaemonSet'), 'places': dyn(['an owner of pods']),
-             'label': o.?metadata.?labels.orValue({}),
-             'annotation': o.?metadata.?annotations.orValue({})},
+             'label': dyn([o.?metadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?metadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
           ] :
           request.kind.kind == 'DBLock' ? [
             {'path': dyn('metadata'), 'of': dyn('DBLock'), 'places': dyn([]),
-             'label': o.?metadata.?labels.orValue({}),
-             'annotation': o.?metadata.?annotations.orValue({})},
+             'label': dyn([o.?metadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?metadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
           ] :
           request.kind.kind == 'JobSet' ? [
             {'path': dyn('spec.replicatedJobs[0].template.spec.template.metadata'), 'of': dyn('Pod'), 'places': dyn(['a pod', 'a pod that has the label dblock.dev/lock or dblock.dev/elect']),
-             'label': o.?spec.?replicatedJobs[?0].?template.?spec.?template.?metadata.?labels.orValue({}),
-             'annotation': o.?spec.?replicatedJobs[?0].?template.?spec.?template.?metadata.?annotations.orValue({})},
+             'label': dyn([o.?spec.?replicatedJobs[?0].?template.?spec.?template.?metadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?spec.?replicatedJobs[?0].?template.?spec.?template.?metadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
             {'path': dyn('metadata'), 'of': dyn('JobSet'), 'places': dyn(['an owner of pods', 'the owner that dblock.dev/hold-for names']),
-             'label': o.?metadata.?labels.orValue({}),
-             'annotation': o.?metadata.?annotations.orValue({})},
+             'label': dyn([o.?metadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?metadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
           ] :
           request.kind.kind == 'Workflow' ? [
             {'path': dyn('spec.podMetadata'), 'of': dyn('Pod'), 'places': dyn(['a pod', 'a pod that has the label dblock.dev/lock or dblock.dev/elect']),
-             'label': o.?spec.?podMetadata.?labels.orValue({}),
-             'annotation': o.?spec.?podMetadata.?annotations.orValue({})},
+             'label': dyn([o.?spec.?podMetadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?spec.?podMetadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
             {'path': dyn('metadata'), 'of': dyn('Workflow'), 'places': dyn(['an owner of pods', 'the owner that dblock.dev/hold-for names']),
-             'label': o.?metadata.?labels.orValue({}),
-             'annotation': o.?metadata.?annotations.orValue({})},
+             'label': dyn([o.?metadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?metadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
           ] :
           request.kind.kind == 'WorkflowTemplate' ? [
             {'path': dyn('spec.podMetadata'), 'of': dyn('Pod'), 'places': dyn(['a pod', 'a pod that has the label dblock.dev/lock or dblock.dev/elect']),
-             'label': o.?spec.?podMetadata.?labels.orValue({}),
-             'annotation': o.?spec.?podMetadata.?annotations.orValue({})},
+             'label': dyn([o.?spec.?podMetadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?spec.?podMetadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
             {'path': dyn('spec.workflowMetadata'), 'of': dyn('Workflow'), 'places': dyn(['an owner of pods', 'the owner that dblock.dev/hold-for names']),
-             'label': o.?spec.?workflowMetadata.?labels.orValue({}),
-             'annotation': o.?spec.?workflowMetadata.?annotations.orValue({})},
+             'label': dyn([o.?spec.?workflowMetadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?spec.?workflowMetadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
             {'path': dyn('metadata'), 'of': dyn('template'), 'places': dyn([]),
-             'label': o.?metadata.?labels.orValue({}),
-             'annotation': o.?metadata.?annotations.orValue({})},
+             'label': dyn([o.?metadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?metadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
           ] :
           request.kind.kind == 'ClusterWorkflowTemplate' ? [
             {'path': dyn('spec.podMetadata'), 'of': dyn('Pod'), 'places': dyn(['a pod', 'a pod that has the label dblock.dev/lock or dblock.dev/elect']),
-             'label': o.?spec.?podMetadata.?labels.orValue({}),
-             'annotation': o.?spec.?podMetadata.?annotations.orValue({})},
+             'label': dyn([o.?spec.?podMetadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?spec.?podMetadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
             {'path': dyn('spec.workflowMetadata'), 'of': dyn('Workflow'), 'places': dyn(['an owner of pods', 'the owner that dblock.dev/hold-for names']),
-             'label': o.?spec.?workflowMetadata.?labels.orValue({}),
-             'annotation': o.?spec.?workflowMetadata.?annotations.orValue({})},
+             'label': dyn([o.?spec.?workflowMetadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?spec.?workflowMetadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
             {'path': dyn('metadata'), 'of': dyn('template'), 'places': dyn([]),
-             'label': o.?metadata.?labels.orValue({}),
-             'annotation': o.?metadata.?annotations.orValue({})},
+             'label': dyn([o.?metadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?metadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
           ] :
           request.kind.kind == 'CronWorkflow' ? [
             {'path': dyn('spec.workflowSpec.podMetadata'), 'of': dyn('Pod'), 'places': dyn(['a pod', 'a pod that has the label dblock.dev/lock or dblock.dev/elect']),
-             'label': o.?spec.?workflowSpec.?podMetadata.?labels.orValue({}),
-             'annotation': o.?spec.?workflowSpec.?podMetadata.?annotations.orValue({})},
+             'label': dyn([o.?spec.?workflowSpec.?podMetadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?spec.?workflowSpec.?podMetadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
             {'path': dyn('spec.workflowMetadata'), 'of': dyn('Workflow'), 'places': dyn(['an owner of pods', 'the owner that dblock.dev/hold-for names']),
-             'label': o.?spec.?workflowMetadata.?labels.orValue({}),
-             'annotation': o.?spec.?workflowMetadata.?annotations.orValue({})},
+             'label': dyn([o.?spec.?workflowMetadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?spec.?workflowMetadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
             {'path': dyn('metadata'), 'of': dyn('template'), 'places': dyn([]),
-             'label': o.?metadata.?labels.orValue({}),
-             'annotation': o.?metadata.?annotations.orValue({})},
+             'label': dyn([o.?metadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?metadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
           ] :
           request.kind.kind == 'PipelineRun' ? [
             {'path': dyn('metadata'), 'of': dyn('Pod'), 'places': dyn(['a pod', 'a pod that has the label dblock.dev/lock or dblock.dev/elect']),
-             'label': o.?metadata.?labels.orValue({}),
-             'annotation': o.?metadata.?annotations.orValue({})},
+             'label': dyn([o.?metadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?metadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
           ] :
           request.kind.kind == 'SparkApplication' ? [
             {'path': dyn('metadata'), 'of': dyn('Pod'), 'places': dyn(['a pod', 'a pod that has the label dblock.dev/lock or dblock.dev/elect']),
-             'label': o.?metadata.?labels.orValue({}),
-             'annotation': o.?metadata.?annotations.orValue({})},
+             'label': dyn([o.?metadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?metadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
           ] :
           [])
     - name: pod
@@ -221,7 +221,8 @@ spec:
     # A template that was stored with a mistake goes on making pods and Jobs, unless they would run unguarded.
     - name: fromTemplate
       expression: >-
-        oldObject == null && object.metadata.?ownerReferences.orValue([]).exists(o, o.apiVersion in ['batch/v1', 'apps/v1'])
+        oldObject == null && object.metadata.?ownerReferences.orValue([]).exists(o, o.apiVersion in ['batch/v1', 'apps/v1']) &&
+        object.metadata.?annotations[?'cronjob.kubernetes.io/instantiate'] != optional.of('manual')
     - name: checked
       expression: >-
         variables.fromTemplate && variables.locked ? [] :
@@ -262,25 +263,28 @@ spec:
         'the ' + string(variables.mistake.sort) + ' ' + string(variables.mistake.name) + ' in ' + string(variables.mistake.part.path) +
         ' does nothing. ' + string(variables.advice)
     - expression: >-
-        variables.checked.filter(k, k.id == 'annotation dblock.dev/priority').map(k, k.value.trim()).all(n,
-          n.matches('^[+-]?0*[0-9]{1,10}$') && int(n) >= -2147483648 && int(n) <= 2147483647)
+        variables.checked.filter(k, k.id == 'annotation dblock.dev/priority').map(k, k.value.trim()).all(text,
+          text.matches(r'^[+-]?0*[0-9]{1,10}$') && int(text) >= -2147483648 && int(text) <= 2147483647)
       message: the annotation dblock.dev/priority must be a whole number from -2147483648 to 2147483647
     - expression: >-
-        variables.checked.filter(k, k.id == 'annotation dblock.dev/wait-timeout-seconds').map(k, k.value.trim()).all(n,
-          n.matches('^[+]?0*[0-9]{1,10}$') && int(n) >= 1 && int(n) <= 2147483647)
+        variables.checked.filter(k, k.id == 'annotation dblock.dev/wait-timeout-seconds').map(k, k.value.trim()).all(text,
+          text.matches(r'^[+]?0*[1-9][0-9]{0,9}$') && int(text) >= -2147483648 && int(text) <= 2147483647)
       message: the annotation dblock.dev/wait-timeout-seconds must be a whole number from 1 to 2147483647
     - expression: >-
-        variables.checked.filter(k, k.id == 'annotation dblock.dev/id').map(k, k.value.trim()).all(id,
-          size(id) >= 1 && size(id) <= 253 && !id.contains('\x00'))
+        variables.checked.filter(k, k.id == 'annotation dblock.dev/id').map(k, k.value.trim()).all(text,
+          text.matches(r'^[^\x00]{1,253}$'))
       message: the annotation dblock.dev/id must be text of 1 to 253 characters, with no NUL
     - expression: >-
-        variables.checked.filter(k, k.id == 'annotation dblock.dev/outcome').all(k, k.value.trim().lowerAscii() in ['succeeded', 'failed', 'timedout'])
+        variables.checked.filter(k, k.id == 'annotation dblock.dev/outcome').map(k, k.value.trim()).all(text,
+          text.matches(r'(?i)^(succeeded|failed|timedout)$'))
       message: the annotation dblock.dev/outcome must be Succeeded, Failed or TimedOut
     - expression: >-
-        variables.checked.filter(k, k.id == 'annotation dblock.dev/ignore-other-gates').all(k, k.value.trim().lowerAscii() in ['true', 'false'])
+        variables.checked.filter(k, k.id == 'annotation dblock.dev/ignore-other-gates').map(k, k.value.trim()).all(text,
+          text.matches(r'(?i)^(true|false)$'))
       message: the annotation dblock.dev/ignore-other-gates must be "true" or "false"
     - expression: >-
-        variables.checked.filter(k, k.id == 'annotation dblock.dev/hold-for').all(k, k.value.trim().matches('^[A-Za-z][-A-Za-z0-9.]*$'))
+        variables.checked.filter(k, k.id == 'annotation dblock.dev/hold-for').map(k, k.value.trim()).all(text,
+          text.matches(r'^[A-Za-z][-A-Za-z0-9.]*$'))
       message: the annotation dblock.dev/hold-for must be a kind of owner, such as Workflow or PipelineRun
 ---
 apiVersion: admissionregistration.k8s.io/v1

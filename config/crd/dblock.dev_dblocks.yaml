@@ -313,9 +313,9 @@ spec:
                     lower case and with no spaces'
                   optionalOldSelf: true
                   rule: oldSelf.hasValue() && self == oldSelf.value() || self.all(m,
-                    !m.name.replace('{id}', '0').matches('[{] *[A-Za-z][-A-Za-z_]*
+                    !m.name.replace('{id}', '0').matches('[{] *[A-Za-z][-A-Za-z0-9_.]*
                     *[}]') && !(has(m.mysql) && has(m.mysql.name) && m.mysql.name.replace('{id}',
-                    '0').matches('[{] *[A-Za-z][-A-Za-z_]* *[}]')))
+                    '0').matches('[{] *[A-Za-z][-A-Za-z0-9_.]* *[}]')))
               onSessionLoss:
                 description: |-
                   onSessionLoss is what happens to a holder once its advisory lock was

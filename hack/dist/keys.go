@@ -27,10 +27,11 @@ func keysPolicy() (string, error) {
 	err = policy.Execute(&text, struct {
 		Keys                                              []v1alpha1.Key
 		Kinds                                             []admission.Kind
+		Values                                            []admission.Value
 		Ours, NoSuchKey                                   string
 		OnPod, OnLockedPod, OnRunOwner, OnLock, OnRequest v1alpha1.Place
 	}{
-		v1alpha1.Keys(), admission.Kinds(), admission.Ours, admission.NoSuchKey,
+		v1alpha1.Keys(), admission.Kinds(), admission.Values(), admission.Ours, admission.NoSuchKey,
 		v1alpha1.OnPod, v1alpha1.OnLockedPod, v1alpha1.OnRunOwner, v1alpha1.OnLock, v1alpha1.OnRequest,
 	})
 	return text.String(), err

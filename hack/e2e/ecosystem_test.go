@@ -18,10 +18,11 @@ import (
 )
 
 func TestEcosystem(t *testing.T) {
-	newNamespace(t).applyMutatingOverlay()
 	installJobSet(t)
 	installTekton(t)
 	installKueue(t)
+	// This waits until a pod can be created, and so for Kueue's webhook too. Tekton fails a task whose pod is refused.
+	newNamespace(t).applyMutatingOverlay()
 	for name, test := range map[string]func(*testing.T, *namespace){
 		"two JobSets":                      twoJobSets,
 		"two PipelineRuns beside a backup": twoPipelineRuns,

@@ -112,7 +112,8 @@ func TestAdmissionOfLabelsAndAnnotations(t *testing.T) {
 				t.Fatalf("%s %q: %v", name, parts, err)
 			}
 		}
-		if strings.Contains(said, "does nothing") != (len(mistakes) > 0) || len(mistakes) == 1 && mistakes[0] != said {
+		ofKeys := strings.Contains(said, "does nothing") || strings.Contains(said, "must be")
+		if ofKeys != (len(mistakes) > 0) || len(mistakes) == 1 && mistakes[0] != said {
 			t.Errorf("%s %q: the policy says %q, and doctor %q", name, parts, said, mistakes)
 		}
 		return said
@@ -154,6 +155,8 @@ func TestAdmissionOfLabelsAndAnnotations(t *testing.T) {
 		{"DBLock", []string{"annotations: {dblock.dev/drain: 'true'}"}, "Did you mean the annotation dblock.dev/draining?"},
 		{"Request", []string{"annotations: {dblock.dev/priority: '5', dblock.dev/run-abc: 30s, dblock.dev/outcome: succeeded}"}, ""},
 		{"Request", []string{"annotations: {dblock.dev/outcome: ok}"}, "must be Succeeded, Failed or TimedOut"},
+		{"Workflow", []string{"labels: null, annotations: null"}, ""},
+		{"Job", []string{lockLabel, "annotations: {dblock.dev/priority: '2147483648'}"}, "must be a whole number"},
 		{"Workflow", []string{"", lockLabel}, "Move it to spec.podMetadata.labels"},
 		{"Workflow", []string{lockLabel, "annotations: {dblock.dev/hold-for: Workflow, dblock.dev/id: '7'}"}, ""},
 		{"WorkflowTemplate", []string{lockLabel, "", "annotations: {dblock.dev/hold-for: Workflow}"}, "Move it to spec.podMetadata.annotations"},
@@ -167,6 +170,14 @@ func TestAdmissionOfLabelsAndAnnotations(t *testing.T) {
 			t.Errorf("%s %q: got %q, want %q", test.kind, test.parts, said, test.refusal)
 		}
 	}
+
+	for _, sample := range []string{"jobset", "pipelinerun", "spark", "workflow"} {
+		_, err := e.kubectl("create", "--dry-run=server", "-f", "../../config/samples/ecosystem/"+sample+".yaml")
+		e.must(err)
+	}
+	_, empty := e.manifest("Workflow")
+	empty.Object["spec"] = map[string]any{"podMetadata": nil}
+	e.must(e.client.Create(t.Context(), empty, client.DryRunAll))
 
 	// The policy and doctor agree on a key of each set of places, in each part of each kind.
 	names := []string{"Request"}
@@ -252,11 +263,17 @@ func TestObjectsStoredWithMistakesGoOnAndAreNamed(t *testing.T) {
 	e.startPlugin("run", "deploy", "--priority", "010", "--", "true").wantExit(0)
 
 	// A stored template goes on making Jobs, unless they would run unguarded.
-	_, err = e.kubectl("create", "job", "from-report", "--from", "cronjob/report")
-	e.must(err)
-	e.exit(e.awaitStart("job/from-report"), 0)
-	_, err = e.kubectl("create", "job", "from-unguarded", "--from", "cronjob/unguarded")
-	e.wantMention(fmt.Sprint(err), "Did you mean the label dblock.dev/lock?")
+	e.missSchedule(report)
+	e.eventually(func() error {
+		if started, err := e.kubectl("get", "pods", "--field-selector=status.phase=Running", "-o", "name"); !strings.Contains(started, "pod/report-") {
+			return errors.Join(errors.New("no pod of the CronJob runs"), err)
+		}
+		return nil
+	})
+	e.missSchedule(unguarded)
+	e.awaitEvent("unguarded", "FailedCreate")
+	_, err = e.kubectl("create", "job", "by-hand", "--from", "cronjob/report")
+	e.wantMention(fmt.Sprint(err), "Did you mean the annotation dblock.dev/priority?")
 
 	for name, patch := range map[string]string{
 		"plain":  `{"metadata": {"labels": {"dblock.dev/lock": "orders"}}}`,

@@ -91,7 +91,7 @@ func TestBadKeysLimitsAndPoliciesAreRefused(t *testing.T) {
 		"spec.mutexes[0].limit": {"limit: 0", "limit: -1", "limit: 2, mode: Exclusive", "limit: many"},
 		"spec.mutexes[0].mode":  {"mode: shared"},
 		"spec.mutexes: Invalid": {
-			"}, {name: 'deploy-{ID}'", "}, {name: '{ id }'", "}, {name: '{id}-{branch}'", "}, {name: '{job}'", "mysql: {secretRef: {name: s}, name: 'a-{Id}'}",
+			"}, {name: 'deploy-{ID}'", "}, {name: '{ id }'", "}, {name: '{id}-{branch}'", "}, {name: '{env.ID2}'", "mysql: {secretRef: {name: s}, name: 'a-{Id}'}",
 		},
 		"spec.whenBusy":             {"whenBusy: Preempt"},
 		"spec.onSessionLoss":        {"onSessionLoss: Ignore"},

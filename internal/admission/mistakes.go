@@ -5,8 +5,10 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/util/jsonpath"
 
@@ -15,7 +17,7 @@ import (
 
 var ours = regexp.MustCompile(Ours)
 
-// Mistakes explains each label and annotation of an object that is meant for dblock, and does nothing where it stands.
+// Mistakes explains each label and annotation of an object that is meant for dblock, and does nothing where it stands or can't be read.
 func Mistakes(kind Kind, object *unstructured.Unstructured) (messages []string) {
 	pod := read(object, kind.Metadata[0])
 	if kind.Kind == "DBLock" {
@@ -40,8 +42,33 @@ func Mistakes(kind Kind, object *unstructured.Unstructured) (messages []string) 
 				}
 			}
 		}
+		messages = append(messages, unreadable(own[v1alpha1.Annotation])...)
 	}
 	return messages
+}
+
+func unreadable(annotations map[string]string) (messages []string) {
+	for _, value := range Values() {
+		text, ok := annotations[value.Annotation]
+		if !ok {
+			continue
+		}
+		text = strings.TrimSpace(text)
+		_, err := strconv.ParseInt(text, 10, 32)
+		if !regexp.MustCompile(value.Pattern).MatchString(text) || value.Int32 && err != nil {
+			messages = append(messages, fmt.Sprintf("the annotation %s must be %s", value.Annotation, value.Must))
+		}
+	}
+	return messages
+}
+
+// FromTemplate reports a pod or a Job that one of Kubernetes' own controllers has made from its owner's template.
+// kubectl create job --from gives a Job an owner too, but that Job may have been edited on its way.
+func FromTemplate(object *unstructured.Unstructured) bool {
+	return object.GetAnnotations()["cronjob.kubernetes.io/instantiate"] != "manual" &&
+		slices.ContainsFunc(object.GetOwnerReferences(), func(owner metav1.OwnerReference) bool {
+			return owner.APIVersion == "batch/v1" || owner.APIVersion == "apps/v1"
+		})
 }
 
 // values are the labels and annotations of one Metadata.
@@ -102,7 +129,7 @@ func advice(kind Kind, i int, its v1alpha1.KeyType, name string) string {
 		if i > 0 && (slices.Contains(key.Places, v1alpha1.OnPod) || slices.Contains(key.Places, v1alpha1.OnLockedPod)) {
 			return fmt.Sprintf("Move it to %s.%ss", kind.Metadata[0].Path, its)
 		}
-		return "It goes on " + Where(key)
+		return "It goes on " + where(key)
 	}
 	_, typed, _ := strings.Cut(strings.ToLower(name), "/")
 	meant, ok := first(func(key v1alpha1.Key) bool { return key.Name == "dblock.dev/"+typed })
@@ -110,7 +137,7 @@ func advice(kind Kind, i int, its v1alpha1.KeyType, name string) string {
 		meant, ok = first(func(key v1alpha1.Key) bool { return key.Like != "" && regexp.MustCompile(key.Like).MatchString(typed) })
 	}
 	if ok && len(meant.Places) > 0 {
-		return fmt.Sprintf("Did you mean the %s %s? It goes on %s", meant.Type, meant.Name, Where(meant))
+		return fmt.Sprintf("Did you mean the %s %s? It goes on %s", meant.Type, meant.Name, where(meant))
 	}
 	return NoSuchKey
 }
@@ -118,8 +145,8 @@ func advice(kind Kind, i int, its v1alpha1.KeyType, name string) string {
 // NoSuchKey is the advice for a key that is like none of dblock's.
 const NoSuchKey = "Remove it. The terms of a lock are fields of its DBLock: see kubectl explain dblock.spec"
 
-// Where lists a key's places, for a message.
-func Where(key v1alpha1.Key) string {
+// where lists a key's places, for a message.
+func where(key v1alpha1.Key) string {
 	var places []string
 	for _, place := range key.Places {
 		places = append(places, string(place))

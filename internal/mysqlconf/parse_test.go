@@ -50,6 +50,7 @@ func TestEachDriversWayToAskForTLS(t *testing.T) {
 		"jdbc:mysql://db?useSSL=false":                 spelling.Disable,
 		"jdbc:mysql://db?useSSL=true":                  spelling.Require,
 		"mysql://db?ssl=require":                       spelling.Require,
+		"mysql://db?ssl=no-verify":                     spelling.Require,
 		"mysql://db?ssl=1":                             spelling.Require,
 		"mysql://db?ssl_verify_identity=True":          spelling.VerifyFull,
 		"mysql://db?ssl-verify-server-cert=1":          spelling.VerifyFull,

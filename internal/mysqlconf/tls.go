@@ -6,7 +6,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"net"
-	"regexp"
 	"strconv"
 	"strings"
 
@@ -21,13 +20,10 @@ func (s *Settings) AddTLS(name, value string) error {
 	return s.TLS.Add(spelling.MySQL, name, plainMode(spelling.Fold(name), value))
 }
 
-// plainValue matches the folded values that are a mode or a switch.
-var plainValue = regexp.MustCompile(`^(|true|1|yes|on|false|0|no|off|disabled?|prefer(red)?|required?|trust|skipverify|verify(ca|full|identity))$`)
-
 // plainMode rewrites the values that only one driver knows.
 func plainMode(name, value string) string {
 	folded := spelling.Fold(value)
-	isOwn := !plainValue.MatchString(folded)
+	isOwn := value != "" && !spelling.IsTLSValue(value)
 	switch {
 	case name == "tls" && (isOwn || folded == "true" || folded == "1"):
 		// The Go driver verifies the host's name, and takes the name of settings that only the application has.

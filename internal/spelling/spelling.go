@@ -1,5 +1,5 @@
-// Package spelling reads the settings that each driver spells its own way: the database's name, and
-// TLS. It serves a URL's parameters, a keyword string and a Secret's keys, for PostgreSQL and MySQL alike.
+// Package spelling reads the settings that each driver spells its own way: TLS, for PostgreSQL and MySQL, and
+// the database's name, for PostgreSQL. It serves a URL's parameters, a keyword string and a Secret's keys.
 package spelling
 
 import (
@@ -30,7 +30,7 @@ var (
 // Bare folds a name and drops its prefix, so that PGSSLMODE and DB_SSL_MODE are both sslmode.
 func (p Product) Bare(name string) string { return p.prefix.ReplaceAllString(Fold(name), "") }
 
-var databaseName = regexp.MustCompile(`(database|db)(name)?$|^(initial)?catalog$`)
+var databaseName = regexp.MustCompile(`(database|db)(name|$)|^(initial)?catalog$`)
 
 // MayNameDatabase reports whether a name is that of some database, such as DB_NAME or REDIS_DB.
 func MayNameDatabase(name string) bool { return databaseName.MatchString(Fold(name)) }

@@ -3,6 +3,7 @@ package spelling
 import (
 	"fmt"
 	"regexp"
+	"slices"
 )
 
 // Mode is how much is asked of TLS. Each asks for more than the one before.
@@ -28,7 +29,7 @@ func (m Mode) String() string {
 const (
 	mode       = `(ssl|tls)(mode)?`
 	toggle     = `(use|enable)?(ssl|tls)(enabled)?`
-	demand     = `require(ssl|tls)|(ssl|tls)required?`
+	demand     = `(require|force)(ssl|tls)|(ssl|tls)required?`
 	verifyCA   = `verifyservercertificate|sslverifycert|(ssl)?rejectunauthorized`
 	verifyName = `sslverifyidentity|sslverifyservercert`
 	yes        = `true|1|yes|on`
@@ -65,7 +66,7 @@ var spellings = []spelling{
 	spelled(`sslminprotocolversion|tlsversions?|enabled(ssl|tls)protocols`, `.*tlsv12.*`, Unset, VerifyFull),
 }
 
-var aboutTLS = regexp.MustCompile(`^(use|enabled?|require|verify)?(ssl|tls)|^(server|root)?ca(crt|pem|cert.*)?$|` +
+var aboutTLS = regexp.MustCompile(`(^|db|database|postgres(ql)?|mysql)(use|enabled?|require|force|verify)?(ssl|tls)|^(server|root)?ca(crt|pem|cert.*)?$|` +
 	`^(rootce?rt|encrypt|gssencmode|rejectunauthorized|(trust|verify)servercertificate)$`)
 
 // TLS is what some settings ask of TLS together. The zero value asks for nothing.
@@ -92,6 +93,19 @@ func (t *TLS) Add(product Product, name, value string) error {
 	}
 	return fmt.Errorf("sets %.40q, and dblock can't honour that TLS setting or its value: use sslmode, with disable, prefer, require, "+
 		"verify-ca or verify-full, and put certificates in a Secret's keys ca.crt, tls.crt and tls.key", name)
+}
+
+var bareToggle = regexp.MustCompile(`^(` + toggle + `)=(` + no + `)$`)
+
+// MayBeTheApplications reports a Secret's key such as TLS_ENABLED=false. It may be about the
+// application's own listener, so it must not turn off TLS to the database, as DB_SSL=false does.
+func MayBeTheApplications(key, value string) bool {
+	return bareToggle.MatchString(Fold(key) + "=" + Fold(value))
+}
+
+// IsTLSValue reports whether a value is a mode or a switch that [TLS.Add] knows.
+func IsTLSValue(value string) bool {
+	return slices.ContainsFunc(spellings, func(known spelling) bool { return known.pattern.MatchString("ssl=" + Fold(value)) })
 }
 
 func (t *TLS) narrow(name string, to spelling) error {

@@ -45,7 +45,7 @@ var errMySQL = errors.New("for MySQL, and the ledger is always in PostgreSQL: " 
 var urlParts = regexp.MustCompile(`(?s)^(?:([^:@/]*)(?::([^@/]*))?@)?([^/?]*)(?:/([^?]*))?(?:\?(.*))?$`)
 
 // urlPath is what messages call the database in a URL's path.
-const urlPath = "/DBNAME"
+const urlPath = "the URL's path"
 
 func parseURL(text string) ([]written, error) {
 	parts := urlParts.FindStringSubmatch(text)

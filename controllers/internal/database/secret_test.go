@@ -97,7 +97,7 @@ func TestBadSecretsNameTheCauseAndNoCredential(t *testing.T) {
 		{keys{"uri": "host=pg user=app", "db": "host=pg password=hunter2"}, "connection string"},
 		{keys{"uri": "host=pg user=app", "DB_NAME": "\xff\xfep\x00"}, "UTF-16"},
 		{keys{"uri": url + "?sslmode=disable", "sslmode": "require"}, "disagree"},
-		{keys{"uri": url, "DB_NAME": "hunter2"}, `"/DBNAME" and "DB_NAME"`},
+		{keys{"uri": url, "DB_NAME": "hunter2"}, `"the URL's path" and "DB_NAME"`},
 		{keys{"uri": url + "?sslmode=yes"}, "sslmode"},
 		{keys{"uri": url + "?target_session_attrs=rw"}, "target_session_attrs"},
 		{keys{"uri": url + "?sslkey=/etc/key"}, "sslkey"},

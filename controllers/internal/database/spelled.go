@@ -8,7 +8,8 @@ import (
 	"dblock.dev/dblock/internal/spelling"
 )
 
-// unclearName is where settings note one that may have been meant to name the database, such as SHOP_DB or an empty DB_NAME.
+// unclearName is where settings note one that may have been meant to name the database, such as SHOP_DB,
+// an empty DB_NAME, or a URL under a key that is not read.
 const unclearName = "(unclear)"
 
 // respell gives settings libpq's names. One that is about the database's name or TLS is honoured
@@ -27,11 +28,11 @@ func respell(all []written) (settings, error) {
 			if err := tls.Add(spelling.PostgreSQL, each.name, each.value); err != nil {
 				return nil, err
 			}
-			if spelling.MayNameDatabase(each.name) {
+			if spelling.MayNameDatabase(each.name) || scheme.MatchString(each.value) {
 				s[unclearName] = each.name
 			}
 		case mustAgree(setting) && s[setting] != "" && s[setting] != each.value:
-			return nil, spelling.Disagreement(spelledAs[setting], each.name, setting)
+			return nil, spelling.Disagreement(spelledAs[setting], each.name, strings.Replace(setting, "dbname", "the database's name", 1))
 		default:
 			s[setting], spelledAs[setting] = each.value, each.name
 		}

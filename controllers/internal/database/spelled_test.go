@@ -59,10 +59,10 @@ func modeOf(config *pgx.ConnConfig) string {
 
 func TestEverySpellingOfTLS(t *testing.T) {
 	for want, all := range map[string][]string{
-		"disable": {"sslmode=disable", "ssl=false", "ssl=0&SSL_MODE=DISABLED"},
+		"disable": {"sslmode=disable", "DB_SSL=false", "ssl=0&SSL_MODE=DISABLED"},
 		"prefer":  {"requiressl=0", "sslcompression=0&gssencmode=disable", "accessLevel=1", "ssl="},
 		"require": {
-			"ssl=require", "ssl=True", "ssl=1", "requiressl=1", "ssl-mode=REQUIRED", "PGSSLMODE=require", "DB_SSL=on", "tls=yes",
+			"ssl=require", "ssl=True", "ssl=1", "requiressl=1", "ssl-mode=REQUIRED", "PGSSLMODE=require", "DB_SSL=on", "DB_FORCE_SSL=true", "tls=yes",
 			"sslmode=no-verify", "sslmode=require&ssl_min_protocol_version=TLSv1.2",
 		},
 		"verify-ca":   {"ssl_mode=VERIFY_CA", "ssl=true&rejectUnauthorized=true"},
@@ -82,7 +82,8 @@ func TestEverySpellingOfTLS(t *testing.T) {
 
 func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 	for _, given := range []string{
-		"db=shop&dbname=hunter2", "sslmode=require&sslMode=verify-full", "ssl=true&sslmode=disable", "ssl=false&requiressl=1",
+		"db=shop&dbname=hunter2", "sslmode=require&sslMode=verify-full", "ssl=true&sslmode=disable", "PGSSL=false&requiressl=1",
+		"SHOP_DB_SSLMODE=hunter2", "DB_NAME_PROD=hunter2", "DB_URL=postgres://app:hunter2@pg.shop/shop",
 		"sslmode=prefer&requiressl=1", "SHOP_DB=hunter2", "DB_NAME=", "ssl=hunter2", "sslfactory=hunter2", "ssl_ca=hunter2", "CA_CERT=hunter2",
 		"gssencmode=require", "ssl_min_protocol_version=TLSv1.3", "sslsni=true", "channel_binding=hunter2",
 	} {
@@ -94,5 +95,18 @@ func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestOnlyAKeyAboutTheDatabaseTurnsTLSOff(t *testing.T) {
+	const url = "postgres://app:hunter2@pg.shop/shop"
+	for want, data := range map[string]keys{
+		"prefer":  {"uri": url, "TLS_ENABLED": "false"},
+		"require": {"uri": url + "?sslmode=require", "ssl": "off"},
+		"disable": {"uri": url + "?ssl=false"},
+	} {
+		if config, err := fromSecret(secretWith(data)); err != nil || modeOf(config) != want {
+			t.Errorf("%v: %v; want %s", data, err, want)
+		}
 	}
 }

@@ -14,6 +14,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"dblock.dev/dblock/internal/spelling"
 )
 
 // Data is what a Secret holds. The errors of its methods follow the Secret's name, and quote no value.
@@ -51,12 +53,14 @@ func (d Data) First(keys []string) (key, value string, err error) {
 
 var certificateKeys = []string{corev1.ServiceAccountRootCAKey, corev1.TLSCertKey, corev1.TLSPrivateKeyKey}
 
-// Others yields the keys in order, with tidy values. It leaves out urlKey, and those that [Data.Certificates] reads.
+// Others yields the keys in order, with tidy values. It leaves out urlKey, those that [Data.Certificates] reads,
+// and any that turns off the application's own TLS.
 func (d Data) Others(urlKey string) iter.Seq2[string, string] {
 	return func(yield func(key, value string) bool) {
 		for _, key := range slices.Sorted(maps.Keys(d)) {
-			isRead := key == urlKey || slices.Contains(certificateKeys, key)
-			if !isRead && !yield(key, Tidy(string(d[key]))) {
+			value := Tidy(string(d[key]))
+			skip := key == urlKey || slices.Contains(certificateKeys, key) || spelling.MayBeTheApplications(key, value)
+			if !skip && !yield(key, value) {
 				return
 			}
 		}

@@ -8,7 +8,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"dblock.dev/dblock/api/v1alpha1"
@@ -21,7 +20,8 @@ func examineKeys(ctx context.Context, c *cluster.Client, d *diagnosis) {
 	var forbidden []string
 	for _, kind := range admission.Kinds() {
 		err := c.Each(ctx, kind.GroupKind, func(object *unstructured.Unstructured) {
-			if fromTemplate(object) {
+			if admission.FromTemplate(object) {
+				// Its mistakes are named once, on its owner.
 				return
 			}
 			name := strings.TrimPrefix(object.GetNamespace()+"/"+object.GetName(), "/")
@@ -38,13 +38,6 @@ func examineKeys(ctx context.Context, c *cluster.Client, d *diagnosis) {
 	if len(forbidden) > 0 {
 		d.add("labels", levelNote, "not checked, since you may not list them: %s", strings.Join(forbidden, ", "))
 	}
-}
-
-// fromTemplate reports a pod or a Job whose mistakes are named on the owner that it has them from.
-func fromTemplate(object metav1.Object) bool {
-	return slices.ContainsFunc(object.GetOwnerReferences(), func(owner metav1.OwnerReference) bool {
-		return owner.APIVersion == "batch/v1" || owner.APIVersion == "apps/v1"
-	})
 }
 
 // judgeMutexes points out names that don't mean what they seem to.
