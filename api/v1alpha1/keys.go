@@ -42,7 +42,7 @@ func Keys() []Key {
 	waiters := []Place{OnLockedPod, OnJob, OnRunOwner, OnRequest}
 	dblocks, requests := []Place{OnLock, OnRequest}, []Place{OnRequest}
 	return []Key{
-		{Annotation, AnnotationWaitTimeout, waiters, "wait|time"},
+		{Annotation, AnnotationWaitTimeout, waiters, "wait|timeout"},
 		{Annotation, AnnotationPriority, waiters, "^pr|prio"},
 		{Annotation, AnnotationID, waiters, "(^|[-_.]|lock)ids?$"},
 		{Annotation, AnnotationHoldFor, []Place{OnPod, OnOwner}, "^hold|for$"},

@@ -18,11 +18,11 @@ spec:
       - {apiGroups: ["apps"], apiVersions: ["*"], resources: [daemonsets], operations: [CREATE, UPDATE]}
       - {apiGroups: ["dblock.dev"], apiVersions: ["*"], resources: [dblocks], operations: [CREATE, UPDATE]}
       - {apiGroups: ["jobset.x-k8s.io"], apiVersions: ["*"], resources: [jobsets], operations: [CREATE, UPDATE]}
-      - {apiGroups: ["argoproj.io"], apiVersions: ["*"], resources: [workflows], operations: [CREATE, UPDATE]}
+      - {apiGroups: ["argoproj.io"], apiVersions: ["*"], resources: [workflows], operations: [CREATE]}
       - {apiGroups: ["argoproj.io"], apiVersions: ["*"], resources: [workflowtemplates], operations: [CREATE, UPDATE]}
       - {apiGroups: ["argoproj.io"], apiVersions: ["*"], resources: [clusterworkflowtemplates], operations: [CREATE, UPDATE]}
       - {apiGroups: ["argoproj.io"], apiVersions: ["*"], resources: [cronworkflows], operations: [CREATE, UPDATE]}
-      - {apiGroups: ["tekton.dev"], apiVersions: ["*"], resources: [pipelineruns], operations: [CREATE, UPDATE]}
+      - {apiGroups: ["tekton.dev"], apiVersions: ["*"], resources: [pipelineruns], operations: [CREATE]}
       - {apiGroups: ["sparkoperator.k8s.io"], apiVersions: ["*"], resources: [sparkapplications], operations: [CREATE, UPDATE]}
   variables:
     # Where each key counts. One with no places may stand anywhere.
@@ -66,7 +66,7 @@ spec:
     - name: likes
       expression: |-
         [
-          ['annotation dblock.dev/wait-timeout-seconds', 'wait|time'],
+          ['annotation dblock.dev/wait-timeout-seconds', 'wait|timeout'],
           ['annotation dblock.dev/priority', '^pr|prio'],
           ['annotation dblock.dev/id', '(^|[-_.]|lock)ids?$'],
           ['annotation dblock.dev/hold-for', '^hold|for$'],
@@ -151,6 +151,9 @@ spec:
             {'path': dyn('spec.podMetadata'), 'of': dyn('Pod'), 'places': dyn(['a pod', 'a pod that has the label dblock.dev/lock or dblock.dev/elect']),
              'label': dyn([o.?spec.?podMetadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
              'annotation': dyn([o.?spec.?podMetadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
+            {'path': dyn('spec.workflowMetadata'), 'of': dyn('Workflow'), 'places': dyn(['an owner of pods', 'the owner that dblock.dev/hold-for names']),
+             'label': dyn([o.?spec.?workflowMetadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
+             'annotation': dyn([o.?spec.?workflowMetadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
             {'path': dyn('metadata'), 'of': dyn('Workflow'), 'places': dyn(['an owner of pods', 'the owner that dblock.dev/hold-for names']),
              'label': dyn([o.?metadata.?labels.orValue(null)].map(m, m == null ? {} : m)[0]),
              'annotation': dyn([o.?metadata.?annotations.orValue(null)].map(m, m == null ? {} : m)[0])},
@@ -213,7 +216,7 @@ spec:
     - name: keys
       expression: >-
         variables.parts[0].map(part, ['label', 'annotation'].map(sort,
-          part[sort].filter(name, name.lowerAscii().startsWith('dblock') && name.lowerAscii().matches('^dblock[.]dev/|^dblock[^/]*/(lock|elect)$') &&
+          part[sort].filter(name, name.lowerAscii().startsWith('db') && name.lowerAscii().matches('^dblock[.]dev/|^db-?lock([^/]*/|[.]dev[-._])(locks?|elect)$') &&
             (variables.checkAll || !variables.parts[1].exists(old, old.path == part.path && name in old[sort] && old[sort][name] == part[sort][name])))
           .map(name, {'part': dyn(part), 'sort': dyn(sort), 'name': dyn(name), 'value': dyn(part[sort][name]),
             'id': dyn(sort + ' ' + (name.startsWith('dblock.dev/run-') ? 'dblock.dev/run-' : name))})))
@@ -237,14 +240,14 @@ spec:
             place == 'the owner that dblock.dev/hold-for names' && [k.part, dyn(variables.pod)].exists(from,
               from.annotation[?'dblock.dev/hold-for'].orValue('').trim().lowerAscii().split('.')[0] == k.part.of.lowerAscii()) ||
             k.part.of == 'DBLock' && place == (dyn(object).?spec.?holder.hasValue() ? 'a DBLock with spec.holder' : 'a DBLock without spec.holder')) ||
-          k.part.of == 'DBLock' && k.id == 'label dblock.dev/lock' && k.value == object.metadata.?name.orValue('') ||
+          k.part.of == 'DBLock' && k.id in ['label dblock.dev/lock', 'label dblock.dev/elect'] && k.value == object.metadata.?name.orValue('') ||
           k.part.path != variables.pod.path && variables.pod[k.sort][?k.name] == optional.of(k.value) ||
           k.sort == 'annotation' && size(object.metadata.?ownerReferences.orValue([])) > 0))
     - name: mistake
       expression: variables.mistakes[0]
     - name: meant
       expression: >-
-        [variables.mistake.name.lowerAscii().split('/')[1]].map(typed,
+        [variables.mistake.name.lowerAscii().find('[^/]*$')].map(typed,
           ['label', 'annotation'].map(sort, sort + ' dblock.dev/' + typed).filter(id, id in variables.places) +
           variables.likes.filter(like, typed.matches(like[1])).map(like, like[0]))[0]
     - name: advice
@@ -252,38 +255,41 @@ spec:
         variables.mistake.id in variables.places ? (
           variables.mistake.part.path != variables.pod.path &&
           variables.places[variables.mistake.id].exists(place, place in ['a pod', 'a pod that has the label dblock.dev/lock or dblock.dev/elect']) ?
-            'Move it to ' + variables.pod.path + '.' + variables.mistake.sort + 's' :
+            'Move it to ' + variables.pod.path + '.' + variables.mistake.sort + 's, or remove it' :
             'It goes on ' + variables.places[variables.mistake.id].join(', or on ')) :
         size(variables.meant) > 0 && size(variables.places[variables.meant[0]]) > 0 ?
           'Did you mean the ' + variables.meant[0] + '? It goes on ' + variables.places[variables.meant[0]].join(', or on ') :
           'Remove it. The terms of a lock are fields of its DBLock: see kubectl explain dblock.spec'
+    # Argo fills in its expressions, and the result is checked on the pod.
+    - name: final
+      expression: variables.checked.filter(k, request.kind.group != 'argoproj.io' || !k.value.contains('{{'))
   validations:
     - expression: size(variables.mistakes) == 0
       messageExpression: >-
         'the ' + string(variables.mistake.sort) + ' ' + string(variables.mistake.name) + ' in ' + string(variables.mistake.part.path) +
         ' does nothing. ' + string(variables.advice)
     - expression: >-
-        variables.checked.filter(k, k.id == 'annotation dblock.dev/priority').map(k, k.value.trim()).all(text,
+        variables.final.filter(k, k.id == 'annotation dblock.dev/priority').map(k, k.value.trim()).all(text,
           text.matches(r'^[+-]?0*[0-9]{1,10}$') && int(text) >= -2147483648 && int(text) <= 2147483647)
       message: the annotation dblock.dev/priority must be a whole number from -2147483648 to 2147483647
     - expression: >-
-        variables.checked.filter(k, k.id == 'annotation dblock.dev/wait-timeout-seconds').map(k, k.value.trim()).all(text,
+        variables.final.filter(k, k.id == 'annotation dblock.dev/wait-timeout-seconds').map(k, k.value.trim()).all(text,
           text.matches(r'^[+]?0*[1-9][0-9]{0,9}$') && int(text) >= -2147483648 && int(text) <= 2147483647)
       message: the annotation dblock.dev/wait-timeout-seconds must be a whole number from 1 to 2147483647
     - expression: >-
-        variables.checked.filter(k, k.id == 'annotation dblock.dev/id').map(k, k.value.trim()).all(text,
+        variables.final.filter(k, k.id == 'annotation dblock.dev/id').map(k, k.value.trim()).all(text,
           text.matches(r'^[^\x00]{1,253}$'))
       message: the annotation dblock.dev/id must be text of 1 to 253 characters, with no NUL
     - expression: >-
-        variables.checked.filter(k, k.id == 'annotation dblock.dev/outcome').map(k, k.value.trim()).all(text,
+        variables.final.filter(k, k.id == 'annotation dblock.dev/outcome').map(k, k.value.trim()).all(text,
           text.matches(r'(?i)^(succeeded|failed|timedout)$'))
       message: the annotation dblock.dev/outcome must be Succeeded, Failed or TimedOut
     - expression: >-
-        variables.checked.filter(k, k.id == 'annotation dblock.dev/ignore-other-gates').map(k, k.value.trim()).all(text,
+        variables.final.filter(k, k.id == 'annotation dblock.dev/ignore-other-gates').map(k, k.value.trim()).all(text,
           text.matches(r'(?i)^(true|false)$'))
       message: the annotation dblock.dev/ignore-other-gates must be "true" or "false"
     - expression: >-
-        variables.checked.filter(k, k.id == 'annotation dblock.dev/hold-for').map(k, k.value.trim()).all(text,
+        variables.final.filter(k, k.id == 'annotation dblock.dev/hold-for').map(k, k.value.trim()).all(text,
           text.matches(r'^[A-Za-z][-A-Za-z0-9.]*$'))
       message: the annotation dblock.dev/hold-for must be a kind of owner, such as Workflow or PipelineRun
 ---

@@ -8,3 +8,4 @@ resources:
   - pods.yaml
   - rollouts.yaml
   - templates.yaml
+  - workflows.yaml

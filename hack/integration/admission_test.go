@@ -23,7 +23,7 @@ func (e *env) enforcePolicies() {
 	e.Helper()
 	_, err := e.cluster.Kubectl(e.Context(), "", "apply", "--kustomize", "../../config/admission")
 	e.must(err)
-	// kubectl applies them in the order of their names, and this is of the last.
+	// A new policy takes a moment to have effect.
 	ungated := newJob("probe", orders)
 	ungated.Spec.Template.Spec.SchedulingGates = nil
 	for _, probe := range []client.Object{ungated, newPod("probe", orders, annotated("dblock.dev/probe", ""))} {
@@ -63,7 +63,7 @@ func (e *env) manifest(name string, parts ...string) (admission.Kind, *unstructu
 		"CronJob":  fmt.Sprintf("spec: {schedule: '@yearly', jobTemplate: {metadata: {%s}, %s}}", parts[1], job),
 		"Request":  "spec: {holder: {name: me}, lockRef: {name: missing}}",
 		"JobSet":   fmt.Sprintf("spec: {replicatedJobs: [{template: {%s}}]}", job),
-		"Workflow": fmt.Sprintf("spec: {podMetadata: {%s}}", parts[0]), "WorkflowTemplate": argo, "ClusterWorkflowTemplate": argo,
+		"Workflow": argo, "WorkflowTemplate": argo, "ClusterWorkflowTemplate": argo,
 		"CronWorkflow": fmt.Sprintf("spec: {workflowSpec: {podMetadata: {%s}}, workflowMetadata: {%s}}", parts[0], parts[1]),
 	}[name]
 	for _, kind := range admission.Kinds() {
@@ -132,7 +132,7 @@ func TestAdmissionOfLabelsAndAnnotations(t *testing.T) {
 		{"Job", []string{locked("DBLock.dev/ID: '5'")}, "Did you mean the annotation dblock.dev/id?"},
 		{"Job", []string{locked("dblock.dev/wait-timeout: '5'")}, "Did you mean the annotation dblock.dev/wait-timeout-seconds?"},
 		{"Job", []string{locked("dblock.dev/holdfor: Job")}, "Did you mean the annotation dblock.dev/hold-for?"},
-		{"Job", []string{locked("dblock.dev/max-hold-seconds: '5'")}, "kubectl explain dblock.spec"},
+		{"Job", []string{locked("dblock.dev/max-hold-time: '5'")}, "kubectl explain dblock.spec"},
 		{"Job", []string{"labels: {dblock.dev/lock: orders, dblock.dev/priority: '5'}"}, "Did you mean the annotation dblock.dev/priority?"},
 		{"Job", []string{priority}, "It goes on a pod that has the label"},
 		{"Job", []string{lockLabel, priority}, ""},
@@ -157,8 +157,13 @@ func TestAdmissionOfLabelsAndAnnotations(t *testing.T) {
 		{"Request", []string{"annotations: {dblock.dev/outcome: ok}"}, "must be Succeeded, Failed or TimedOut"},
 		{"Workflow", []string{"labels: null, annotations: null"}, ""},
 		{"Job", []string{lockLabel, "annotations: {dblock.dev/priority: '2147483648'}"}, "must be a whole number"},
-		{"Workflow", []string{"", lockLabel}, "Move it to spec.podMetadata.labels"},
-		{"Workflow", []string{lockLabel, "annotations: {dblock.dev/hold-for: Workflow, dblock.dev/id: '7'}"}, ""},
+		{"Workflow", []string{"", "", lockLabel}, "Move it to spec.podMetadata.labels"},
+		{"Workflow", []string{"", lockLabel}, "in spec.workflowMetadata does nothing"},
+		{"Workflow", []string{locked("dblock.dev/priority: '{{workflow.parameters.priority}}'")}, ""},
+		{"Pod", []string{"labels: {dblock.dev.lock: orders}"}, "Did you mean the label dblock.dev/lock?"},
+		{"Pod", []string{"labels: {db-lock.dev/locks: orders}"}, "Did you mean the label dblock.dev/lock?"},
+		{"DBLock", []string{"labels: {dblock.dev/elect: orders}"}, ""},
+		{"Workflow", []string{lockLabel, "", "annotations: {dblock.dev/hold-for: Workflow, dblock.dev/id: '7'}"}, ""},
 		{"WorkflowTemplate", []string{lockLabel, "", "annotations: {dblock.dev/hold-for: Workflow}"}, "Move it to spec.podMetadata.annotations"},
 		{"JobSet", []string{lockLabel, "annotations: {dblock.dev/holdfor: JobSet}"}, "Did you mean the annotation dblock.dev/hold-for?"},
 		{"PipelineRun", []string{locked("dblock.dev/hold-for: PipelineRun")}, ""},
@@ -175,9 +180,20 @@ func TestAdmissionOfLabelsAndAnnotations(t *testing.T) {
 		_, err := e.kubectl("create", "--dry-run=server", "-f", "../../config/samples/ecosystem/"+sample+".yaml")
 		e.must(err)
 	}
-	_, empty := e.manifest("Workflow")
-	empty.Object["spec"] = map[string]any{"podMetadata": nil}
-	e.must(e.client.Create(t.Context(), empty, client.DryRunAll))
+	_, flow := e.manifest("Workflow")
+	for spec, refusal := range map[string]string{
+		"{podMetadata: null, templates: null}": "<nil>",
+		"{templates: [{steps: [], metadata: {labels: null}}, {container: {}, metadata: {" + lockLabel + "}}]}": "<nil>",
+		"{templates: [{steps: [], metadata: {" + lockLabel + "}}]}":                                            "does nothing on a template of steps",
+	} {
+		e.must(yaml.Unmarshal([]byte("spec: "+spec), &flow.Object))
+		e.eventually(func() error {
+			if said := fmt.Sprint(e.client.Create(t.Context(), flow.DeepCopy(), client.DryRunAll)); !strings.Contains(said, refusal) {
+				return fmt.Errorf("a Workflow with the spec %s: got %s, want %s", spec, said, refusal)
+			}
+			return nil
+		})
+	}
 
 	// The policy and doctor agree on a key of each set of places, in each part of each kind.
 	names := []string{"Request"}
@@ -246,6 +262,8 @@ func TestObjectsStoredWithMistakesGoOnAndAreNamed(t *testing.T) {
 	if strings.Contains(out, "none is unguarded") || strings.Contains(out, "/plain") || strings.Contains(out, "/old-") {
 		t.Errorf("doctor says too much:\n%s", out)
 	}
+
+	e.startPlugin("why", "cronjob/backup").wantExit(0, "the label dblock.dev/lock in metadata does nothing")
 
 	// A stored mistake keeps nothing from being edited, orphaned, released or deleted.
 	e.patch(backup, `{"spec": {"suspend": true}}`)

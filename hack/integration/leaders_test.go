@@ -213,3 +213,23 @@ func TestARestoreThatBringsBackAnEarlierLeaderDeposesNobody(t *testing.T) {
 		t.Errorf("the restore changed the token from %d to %d", leader.Token, after.Token)
 	}
 }
+
+func TestALeaderThatLeavesTheElectionKeepsItsOtherLabels(t *testing.T) {
+	e := setup(t)
+	leader := newPod("leader", "", candidate, annotated("example.com/owner", "shop"))
+	leader.Labels["app"] = "web"
+	e.create(newLock(orders), leader)
+	e.awaitQueue(orders, "pod/leader")
+	e.patch(leader, `{"metadata": {"labels": {"dblock.dev/elect": null}}}`)
+	e.awaitQueue(orders, "")
+	var pod corev1.Pod
+	e.eventually(func() error {
+		if e.must(e.get("leader", &pod)); len(pod.Finalizers) > 0 {
+			return fmt.Errorf("it still has %v", pod.Finalizers)
+		}
+		return nil
+	})
+	if toJSON(pod.Labels) != `{"app":"web"}` || pod.Annotations["example.com/owner"] != "shop" {
+		t.Errorf("the pod has the labels %v and the annotations %v", pod.Labels, pod.Annotations)
+	}
+}

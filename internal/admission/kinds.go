@@ -11,7 +11,7 @@ import (
 
 // Ours is a regular expression for a key, in lower case, that is meant for dblock.
 // It takes in dblock.io/lock and the like, with which a pod would run unguarded.
-const Ours = "^dblock[.]dev/|^dblock[^/]*/(lock|elect)$"
+const Ours = "^dblock[.]dev/|^db-?lock([^/]*/|[.]dev[-._])(locks?|elect)$"
 
 // Kind is a kind of object that the rule covers.
 type Kind struct {
@@ -20,6 +20,9 @@ type Kind struct {
 	// Metadata starts with that of its pods, if it has any.
 	Metadata []Metadata
 }
+
+// CheckedOnUpdate is false for a kind that its engine adds labels to. A refusal would stop that engine with no word on the object.
+func (k Kind) CheckedOnUpdate() bool { return k.Kind != "Workflow" && k.Kind != "PipelineRun" }
 
 // Metadata is a part of an object that has labels and annotations.
 type Metadata struct {
@@ -57,7 +60,7 @@ func Kinds() []Kind {
 		app("Deployment", "deployments"), app("StatefulSet", "statefulsets"), app("DaemonSet", "daemonsets"),
 		kind("dblock.dev", "DBLock", "dblocks", at(own, "DBLock")),
 		kind("jobset.x-k8s.io", "JobSet", "jobsets", step("spec.replicatedJobs[0].template."+template), run(own, "JobSet")),
-		kind("argoproj.io", "Workflow", "workflows", step("spec.podMetadata"), run(own, "Workflow")),
+		kind("argoproj.io", "Workflow", "workflows", step("spec.podMetadata"), run("spec.workflowMetadata", "Workflow"), run(own, "Workflow")),
 		workflows("WorkflowTemplate", "workflowtemplates", "spec"),
 		workflows("ClusterWorkflowTemplate", "clusterworkflowtemplates", "spec"),
 		workflows("CronWorkflow", "cronworkflows", "spec.workflowSpec"),

@@ -3,6 +3,7 @@ package admission
 import (
 	"fmt"
 	"maps"
+	"path"
 	"regexp"
 	"slices"
 	"strconv"
@@ -21,8 +22,8 @@ var ours = regexp.MustCompile(Ours)
 func Mistakes(kind Kind, object *unstructured.Unstructured) (messages []string) {
 	pod := read(object, kind.Metadata[0])
 	if kind.Kind == "DBLock" {
-		// A DBLock may have its own name in the label, as when kustomize labels everything.
-		pod = values{v1alpha1.Label: {v1alpha1.LabelLock: object.GetName()}}
+		// A DBLock may have its own name in those labels, as when kustomize labels everything.
+		pod = values{v1alpha1.Label: {v1alpha1.LabelLock: object.GetName(), v1alpha1.LabelElect: object.GetName()}}
 	}
 	for i, metadata := range kind.Metadata {
 		own := read(object, metadata)
@@ -42,15 +43,16 @@ func Mistakes(kind Kind, object *unstructured.Unstructured) (messages []string) 
 				}
 			}
 		}
-		messages = append(messages, unreadable(own[v1alpha1.Annotation])...)
+		messages = append(messages, unreadable(kind, own[v1alpha1.Annotation])...)
 	}
 	return messages
 }
 
-func unreadable(annotations map[string]string) (messages []string) {
+func unreadable(kind Kind, annotations map[string]string) (messages []string) {
 	for _, value := range Values() {
 		text, ok := annotations[value.Annotation]
-		if !ok {
+		// Argo fills in its expressions, and the result is checked on the pod.
+		if !ok || kind.Group == "argoproj.io" && strings.Contains(text, "{{") {
 			continue
 		}
 		text = strings.TrimSpace(text)
@@ -76,9 +78,9 @@ type values map[v1alpha1.KeyType]map[string]string
 
 // read takes what is missing, or of another shape, for empty.
 func read(object *unstructured.Unstructured, metadata Metadata) values {
-	path := jsonpath.New(metadata.Path)
-	_ = path.Parse("{." + metadata.Path + "}")
-	found, err := path.FindResults(object.Object)
+	query := jsonpath.New(metadata.Path)
+	_ = query.Parse("{." + metadata.Path + "}")
+	found, err := query.FindResults(object.Object)
 	if err != nil || len(found[0]) == 0 {
 		return nil
 	}
@@ -127,11 +129,11 @@ func first(match func(v1alpha1.Key) bool) (v1alpha1.Key, bool) {
 func advice(kind Kind, i int, its v1alpha1.KeyType, name string) string {
 	if key, known := find(its, name); known {
 		if i > 0 && (slices.Contains(key.Places, v1alpha1.OnPod) || slices.Contains(key.Places, v1alpha1.OnLockedPod)) {
-			return fmt.Sprintf("Move it to %s.%ss", kind.Metadata[0].Path, its)
+			return fmt.Sprintf("Move it to %s.%ss, or remove it", kind.Metadata[0].Path, its)
 		}
 		return "It goes on " + where(key)
 	}
-	_, typed, _ := strings.Cut(strings.ToLower(name), "/")
+	typed := strings.ToLower(path.Base(name))
 	meant, ok := first(func(key v1alpha1.Key) bool { return key.Name == "dblock.dev/"+typed })
 	if !ok {
 		meant, ok = first(func(key v1alpha1.Key) bool { return key.Like != "" && regexp.MustCompile(key.Like).MatchString(typed) })

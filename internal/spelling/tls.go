@@ -95,12 +95,12 @@ func (t *TLS) Add(product Product, name, value string) error {
 		"verify-ca or verify-full, and put certificates in a Secret's keys ca.crt, tls.crt and tls.key", name)
 }
 
-var bareToggle = regexp.MustCompile(`^(` + toggle + `)=(` + no + `)$`)
+var applications = regexp.MustCompile(`^(` + toggle + `)=(` + no + `)$|^sslcert(file|dir)=`)
 
-// MayBeTheApplications reports a Secret's key such as TLS_ENABLED=false. It may be about the
-// application's own listener, so it must not turn off TLS to the database, as DB_SSL=false does.
-func MayBeTheApplications(key, value string) bool {
-	return bareToggle.MatchString(Fold(key) + "=" + Fold(value))
+// IsApplications reports a Secret's key that is taken for the application's own: OpenSSL's SSL_CERT_FILE,
+// or a switch such as TLS_ENABLED=false, which must not turn off TLS to the database as DB_SSL=false does.
+func IsApplications(key, value string) bool {
+	return applications.MatchString(Fold(key) + "=" + Fold(value))
 }
 
 // IsTLSValue reports whether a value is a mode or a switch that [TLS.Add] knows.

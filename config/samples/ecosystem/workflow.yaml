@@ -1,12 +1,14 @@
 # An Argo Workflow with one turn for all its steps. Use kubectl create.
-# Its spec works unchanged in a WorkflowTemplate.
+# Its spec works unchanged in a WorkflowTemplate. It needs the lock in exit-handlers.yaml too.
 apiVersion: argoproj.io/v1alpha1
 kind: Workflow
 metadata:
   generateName: deploy-
 spec:
   podMetadata:
+    labels: {dblock.dev/lock: orders}
     annotations: {dblock.dev/hold-for: Workflow}
+  podSpecPatch: '{"schedulingGates": [{"name": "dblock.dev/lock"}]}'
   entrypoint: main
   onExit: notify
   templates:
@@ -14,12 +16,11 @@ spec:
       steps:
         - [{name: migrate, template: work}]
         - [{name: ship, template: work}]
-    # Each template whose pods need the lock has the label and the gate.
     - name: work
-      metadata:
-        labels: {dblock.dev/lock: orders}
-      podSpecPatch: '{"schedulingGates": [{"name": "dblock.dev/lock"}]}'
       container: {image: "busybox:1.37", command: [sh, -c, "echo begin; sleep 2; echo end"]}
-    # The exit handler has neither, so that it runs even if dblock has turned the Workflow away.
+    # The exit handler takes a turn of its own on a lock that keeps nobody waiting.
     - name: notify
+      metadata:
+        labels: {dblock.dev/lock: exit-handlers}
+        annotations: {dblock.dev/hold-for: Pod}
       container: {image: "busybox:1.37", command: [echo, "the deploy ended: {{workflow.status}}"]}

@@ -41,8 +41,15 @@ func settingsOf(d secret.Data, urlKeys []string) (settings, error) {
 		if value == "*" && urlKey != "" {
 			continue
 		}
-		if setting := libpqName(key); setting == "" || mustAgree(setting) {
-			all = append(all, written{key, value})
+		others := []written{{key, value}}
+		// A second URL must agree with the first on the database's name and on TLS.
+		if slices.Contains(urlKeys, key) && scheme.MatchString(value) {
+			others, _ = parseConnString(value)
+		}
+		for _, each := range others {
+			if setting := libpqName(each.name); setting == "" || mustAgree(setting) {
+				all = append(all, each)
+			}
 		}
 	}
 	s, err := respell(all)

@@ -1,6 +1,7 @@
 package database
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -28,9 +29,11 @@ func respell(all []written) (settings, error) {
 			if err := tls.Add(spelling.PostgreSQL, each.name, each.value); err != nil {
 				return nil, err
 			}
-			if spelling.MayNameDatabase(each.name) || scheme.MatchString(each.value) {
+			if spelling.MayNameDatabase(each.name) || spelling.Fold(each.name) == "name" || scheme.MatchString(each.value) {
 				s[unclearName] = each.name
 			}
+		case each.name == urlPath && spelledAs[setting] == urlPath && s[setting] != each.value:
+			return nil, errors.New("has two URLs that name different databases: remove the one that is wrong")
 		case mustAgree(setting) && s[setting] != "" && s[setting] != each.value:
 			return nil, spelling.Disagreement(spelledAs[setting], each.name, strings.Replace(setting, "dbname", "the database's name", 1))
 		default:

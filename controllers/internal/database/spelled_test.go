@@ -83,7 +83,7 @@ func TestEverySpellingOfTLS(t *testing.T) {
 func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 	for _, given := range []string{
 		"db=shop&dbname=hunter2", "sslmode=require&sslMode=verify-full", "ssl=true&sslmode=disable", "PGSSL=false&requiressl=1",
-		"SHOP_DB_SSLMODE=hunter2", "DB_NAME_PROD=hunter2", "DB_URL=postgres://app:hunter2@pg.shop/shop",
+		"SHOP_DB_SSLMODE=hunter2", "DB_NAME_PROD=hunter2", "NAME=hunter2", "DB_URL=postgres://app:hunter2@pg.shop/shop",
 		"sslmode=prefer&requiressl=1", "SHOP_DB=hunter2", "DB_NAME=", "ssl=hunter2", "sslfactory=hunter2", "ssl_ca=hunter2", "CA_CERT=hunter2",
 		"gssencmode=require", "ssl_min_protocol_version=TLSv1.3", "sslsni=true", "channel_binding=hunter2",
 	} {
@@ -101,12 +101,23 @@ func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 func TestOnlyAKeyAboutTheDatabaseTurnsTLSOff(t *testing.T) {
 	const url = "postgres://app:hunter2@pg.shop/shop"
 	for want, data := range map[string]keys{
-		"prefer":  {"uri": url, "TLS_ENABLED": "false"},
+		"prefer":  {"uri": url, "TLS_ENABLED": "false", "SSL_CERT_FILE": "/etc/ssl/bundle.pem"},
 		"require": {"uri": url + "?sslmode=require", "ssl": "off"},
 		"disable": {"uri": url + "?ssl=false"},
 	} {
 		if config, err := fromSecret(secretWith(data)); err != nil || modeOf(config) != want {
 			t.Errorf("%v: %v; want %s", data, err, want)
 		}
+	}
+}
+
+func TestASecondURLMustAgreeWithTheFirst(t *testing.T) {
+	const server = "postgres://app:hunter2@pg.shop"
+	config, err := fromSecret(secretWith(keys{"uri": server + "/shop", "DATABASE_URL": server + ".svc/shop?sslmode=require", "url": "https://shop.example"}))
+	if wantConfig(t, "two that agree", config, err, "app hunter2 at pg.shop:5432/shop"); err == nil && modeOf(config) != "require" {
+		t.Errorf("the mode is %s", modeOf(config))
+	}
+	if _, err := fromSecret(secretWith(keys{"url": server + "/app", "DATABASE_URL": server + "/shop"})); !strings.Contains(fmt.Sprint(err), "two URLs") {
+		t.Errorf("two that disagree: %v", err)
 	}
 }

@@ -54,12 +54,12 @@ func (d Data) First(keys []string) (key, value string, err error) {
 var certificateKeys = []string{corev1.ServiceAccountRootCAKey, corev1.TLSCertKey, corev1.TLSPrivateKeyKey}
 
 // Others yields the keys in order, with tidy values. It leaves out urlKey, those that [Data.Certificates] reads,
-// and any that turns off the application's own TLS.
+// and those about the application's own TLS.
 func (d Data) Others(urlKey string) iter.Seq2[string, string] {
 	return func(yield func(key, value string) bool) {
 		for _, key := range slices.Sorted(maps.Keys(d)) {
 			value := Tidy(string(d[key]))
-			skip := key == urlKey || slices.Contains(certificateKeys, key) || spelling.MayBeTheApplications(key, value)
+			skip := key == urlKey || slices.Contains(certificateKeys, key) || spelling.IsApplications(key, value)
 			if !skip && !yield(key, value) {
 				return
 			}

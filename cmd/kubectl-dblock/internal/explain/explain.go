@@ -25,6 +25,8 @@ type explanation struct {
 	Subject string `json:"subject"`
 	Reason  string `json:"reason"`
 	Message string `json:"message"`
+	// Mistakes explain the subject's labels and annotations that do nothing.
+	Mistakes []string `json:"mistakes,omitempty"`
 	// Lock is the DBLock that has the subject's terms.
 	Lock    string   `json:"lock,omitempty"`
 	Mutexes []string `json:"mutexes,omitempty"`
@@ -97,7 +99,7 @@ func (s *subject) lockChange() string {
 }
 
 func explain(s *subject) explanation {
-	e := explanation{Subject: s.name, Reason: s.state.Reason, Message: s.state.Message, Lock: s.lockName}
+	e := explanation{Subject: s.name, Reason: s.state.Reason, Message: s.state.Message, Mistakes: s.mistakes, Lock: s.lockName}
 	suggest := func(purpose, format string, args ...any) {
 		e.Next = append(e.Next, suggestion{Command: fmt.Sprintf(format, args...), Purpose: purpose})
 	}
@@ -248,6 +250,9 @@ func aboutHolder(s *subject, holder v1alpha1.Contender) []suggestion {
 func (e explanation) Text() string {
 	var out strings.Builder
 	render.Sayf(&out, "%s: %s (%s)", e.Subject, e.Message, e.Reason)
+	for _, mistake := range e.Mistakes {
+		render.Sayf(&out, "Mistake: %s", mistake)
+	}
 	if len(e.Mutexes) > 0 {
 		render.Sayf(&out, "Wants:   %s, through DBLock %s", strings.Join(e.Mutexes, ", "), e.Lock)
 	} else if e.Lock != "" {

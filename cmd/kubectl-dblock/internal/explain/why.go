@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -22,6 +23,7 @@ import (
 	"dblock.dev/dblock/cmd/kubectl-dblock/internal/cluster"
 	"dblock.dev/dblock/cmd/kubectl-dblock/internal/objects"
 	"dblock.dev/dblock/cmd/kubectl-dblock/internal/render"
+	"dblock.dev/dblock/internal/admission"
 )
 
 // Why says what KIND/NAME waits for, who holds that, and what to type next.
@@ -37,6 +39,7 @@ func Why(ctx context.Context, c *cluster.Client, arg string) (render.Report, err
 		return nil, err
 	}
 	findKin(ctx, c, s)
+	findMistakes(ctx, c, s)
 	return explain(s), nil
 }
 
@@ -54,6 +57,8 @@ type subject struct {
 	lock *v1alpha1.DBLock
 	// near is the lock that may be meant, if none has lockName.
 	near string
+	// mistakes are its labels and annotations that do nothing.
+	mistakes []string
 
 	// pod is the one that speaks for it, and pods are all that share that one's turn.
 	pod  *corev1.Pod
@@ -207,6 +212,25 @@ func aboutRequestFor(ctx context.Context, c *cluster.Client, s *subject, workloa
 		}
 	}
 	return err
+}
+
+// findMistakes looks at the subject's own labels and annotations, which may be older than the policy that refuses wrong ones.
+func findMistakes(ctx context.Context, c *cluster.Client, s *subject) {
+	kindName, name, _ := strings.Cut(s.name, "/")
+	for _, kind := range admission.Kinds() {
+		if !strings.EqualFold(kind.Kind, kindName) {
+			continue
+		}
+		mapping, err := c.RESTMapper().RESTMapping(kind.GroupKind)
+		if err != nil {
+			return
+		}
+		var object unstructured.Unstructured
+		object.SetGroupVersionKind(mapping.GroupVersionKind)
+		if c.GetNamed(ctx, name, &object) == nil {
+			s.mistakes = admission.Mistakes(kind, &object)
+		}
+	}
 }
 
 // findLock finds a status that shows who holds the subject's mutexes.

@@ -5,7 +5,7 @@ metadata:
   name: migrate-{{ .Release.Revision }}-{{ randAlphaNum 5 | lower }}
   annotations:
     helm.sh/hook: pre-install,pre-upgrade
-    # The Job stops waiting before Helm does, so it can't start after a rollback.
+    # The Job stops waiting before Helm does, so it can't start after Helm has timed out and rolled back.
     dblock.dev/wait-timeout-seconds: {{ .Values.waitSeconds | int | quote }}
 spec:
   ttlSecondsAfterFinished: 86400
