@@ -5,9 +5,10 @@ kind: Workflow
 metadata:
   generateName: deploy-
 spec:
-  podMetadata:
-    labels: {dblock.dev/lock: orders}
-    annotations: {dblock.dev/hold-for: Workflow}
+  templateDefaults:
+    metadata:
+      labels: {dblock.dev/lock: orders}
+      annotations: {dblock.dev/hold-for: Workflow}
   podSpecPatch: '{"schedulingGates": [{"name": "dblock.dev/lock"}]}'
   entrypoint: main
   onExit: notify

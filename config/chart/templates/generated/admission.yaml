@@ -793,7 +793,7 @@ spec:
 
         (has(t.steps) || has(t.dag)) && t.?metadata.?labels[?'dblock.dev/lock'].hasValue())
     message: the label dblock.dev/lock does nothing on a template of steps or of a
-      DAG, so its pods would run without the lock. Move it to the workflow's podMetadata.labels
+      DAG, so its pods would run without the lock. Move it to the workflow's templateDefaults.metadata.labels
   variables:
   - expression: dyn(object).?spec.?templates.or(dyn(object).?spec.?workflowSpec.?templates).orValue(null)
     name: templates
