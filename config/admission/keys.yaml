@@ -24,6 +24,14 @@ spec:
       - {apiGroups: ["argoproj.io"], apiVersions: ["*"], resources: [cronworkflows], operations: [CREATE, UPDATE]}
       - {apiGroups: ["tekton.dev"], apiVersions: ["*"], resources: [pipelineruns], operations: [CREATE]}
       - {apiGroups: ["sparkoperator.k8s.io"], apiVersions: ["*"], resources: [sparkapplications], operations: [CREATE, UPDATE]}
+  matchConditions:
+    # The rest is slow beside a pod's write, so it is left out for pods with nothing new but the controller's record of a grant.
+    - name: may-have-a-new-key
+      expression: >-
+        request.kind.kind != 'Pod' || ['labels', 'annotations'].exists(field,
+          dyn(object).metadata[?field].orValue({}).exists(name, name.lowerAscii().startsWith('db') &&
+            (field == 'labels' || !(name in ['dblock.dev/claim', 'dblock.dev/token', 'dblock.dev/slot'])) &&
+            (oldObject == null || dyn(oldObject).metadata[?field][?name] != dyn(object).metadata[?field][?name])))
   variables:
     # Where each key counts. One with no places may stand anywhere.
     - name: places

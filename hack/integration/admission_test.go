@@ -300,6 +300,8 @@ func TestObjectsStoredWithMistakesGoOnAndAreNamed(t *testing.T) {
 		_, err = e.kubectl("patch", "cronjob", name, "--type=merge", "--patch", patch)
 		e.wantMention(fmt.Sprint(err), "Move it to spec.jobTemplate.spec.template.metadata")
 	}
+	_, err = e.kubectl("annotate", "pods", "--all", "dblock.dev/holdfor=Job")
+	e.wantMention(fmt.Sprint(err), "Did you mean the annotation dblock.dev/hold-for?")
 	both := newCronJob("both", orders)
 	both.Labels = keys{v1alpha1.LabelLock: orders}
 	e.create(both)

@@ -197,6 +197,14 @@ metadata:
   name: dblock-keys
 spec:
   failurePolicy: Fail
+  matchConditions:
+  - expression: |-
+      request.kind.kind != 'Pod' || ['labels', 'annotations'].exists(field,
+
+        dyn(object).metadata[?field].orValue({}).exists(name, name.lowerAscii().startsWith('db') &&
+          (field == 'labels' || !(name in ['dblock.dev/claim', 'dblock.dev/token', 'dblock.dev/slot'])) &&
+          (oldObject == null || dyn(oldObject).metadata[?field][?name] != dyn(object).metadata[?field][?name])))
+    name: may-have-a-new-key
   matchConstraints:
     resourceRules:
     - apiGroups:
