@@ -65,10 +65,12 @@ type Cluster struct {
 	closers          proc.Closers
 }
 
+// Unless it is given a logger, controller-runtime prints a stack trace. Two calls at once would race.
+var discardLog = sync.OnceFunc(func() { log.SetLogger(logr.Discard()) })
+
 // New starts a cluster, from anywhere in a checkout. The caller must Close it.
 func New(ctx context.Context, opts Options) (*Cluster, error) {
-	// Unless it is given a logger, controller-runtime prints a stack trace.
-	log.SetLogger(logr.Discard())
+	discardLog()
 
 	root, err := exec.CommandContext(ctx, "go", "list", "-m", "-f", "{{.Dir}}", "dblock.dev/dblock").Output()
 	if err != nil {
