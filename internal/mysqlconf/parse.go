@@ -41,7 +41,11 @@ func IsURL(text string) bool { return scheme.MatchString(text) }
 func IsMySQL(text string) bool { return IsURL(text) || strings.Contains(text, "@tcp(") }
 
 // Parse reads a URL, a JDBC URL or the Go driver's DSN. Its errors follow "is", and quote no value.
-func Parse(text string) (s Settings, err error) {
+func Parse(text string) (Settings, error) { return parse(text, spelling.TLS{}) }
+
+// parse adds the string's TLS settings to those that were asked for already.
+func parse(text string, asked spelling.TLS) (s Settings, err error) {
+	s.TLS = asked
 	var address, query string
 	rest := scheme.ReplaceAllString(text, "")
 	// golang-migrate writes a scheme before a DSN.

@@ -20,6 +20,13 @@ func (s *Settings) AddTLS(name, value string) error {
 	return s.TLS.Add(spelling.MySQL, name, plainMode(spelling.Fold(name), value))
 }
 
+// AddTLSOf takes the TLS settings of a second connection string into account. Its errors are those of [Parse].
+func (s *Settings) AddTLSOf(text string) error {
+	second, err := parse(text, s.TLS)
+	s.TLS = second.TLS
+	return err
+}
+
 // plainMode rewrites the values that only one driver knows.
 func plainMode(name, value string) string {
 	folded := spelling.Fold(value)

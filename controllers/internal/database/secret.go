@@ -42,9 +42,11 @@ func settingsOf(d secret.Data, urlKeys []string) (settings, error) {
 			continue
 		}
 		others := []written{{key, value}}
-		// A second URL must agree with the first on the database's name and on TLS.
-		if slices.Contains(urlKeys, key) && scheme.MatchString(value) {
-			others, _ = parseConnString(value)
+		// A second connection string must agree with the first on the database's name and on TLS.
+		if slices.Contains(urlKeys, key) && (scheme.MatchString(value) || keyword.MatchString(value)) {
+			if others, err = parseConnString(value); err != nil {
+				return nil, fmt.Errorf("has a key %q that is %w", key, err)
+			}
 		}
 		for _, each := range others {
 			if setting := libpqName(each.name); setting == "" || mustAgree(setting) {

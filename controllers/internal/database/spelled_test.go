@@ -111,7 +111,7 @@ func TestOnlyAKeyAboutTheDatabaseTurnsTLSOff(t *testing.T) {
 	}
 }
 
-func TestASecondURLMustAgreeWithTheFirst(t *testing.T) {
+func TestASecondConnectionStringMustAgreeWithTheFirst(t *testing.T) {
 	const server = "postgres://app:hunter2@pg.shop"
 	config, err := fromSecret(secretWith(keys{"uri": server + "/shop", "DATABASE_URL": server + ".svc/shop?sslmode=require", "url": "https://shop.example"}))
 	if wantConfig(t, "two that agree", config, err, "app hunter2 at pg.shop:5432/shop"); err == nil && modeOf(config) != "require" {
@@ -119,5 +119,14 @@ func TestASecondURLMustAgreeWithTheFirst(t *testing.T) {
 	}
 	if _, err := fromSecret(secretWith(keys{"url": server + "/app", "DATABASE_URL": server + "/shop"})); !strings.Contains(fmt.Sprint(err), "two URLs") {
 		t.Errorf("two that disagree: %v", err)
+	}
+	if config, err := fromSecret(secretWith(keys{"uri": server + "/shop", "dsn": "host=pg.shop sslmode=require"})); err != nil || modeOf(config) != "require" {
+		t.Errorf("a second string, of keywords, does not require TLS: %v", err)
+	}
+	for _, malformed := range []string{"postgres://app:hunter2/x@pg.shop/shop?sslmode=require", "Host=pg.shop;Password=hunter2;SslMode=Require"} {
+		_, err := fromSecret(secretWith(keys{"uri": server + "/shop", "dsn": malformed}))
+		if message := fmt.Sprint(err); !strings.Contains(message, `"dsn"`) || strings.Contains(message, "hunter2") {
+			t.Errorf("%s as a second string: %v; want it to name the key, and no value", malformed, err)
+		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -51,7 +52,11 @@ func fromSecret(data secret.Data) (*mysql.Config, error) {
 		}
 	}
 	for name, value := range data.Others(key) {
-		if err := s.AddTLS(name, value); err != nil {
+		if slices.Contains(urlKeys, name) && mysqlconf.IsMySQL(value) {
+			if err := s.AddTLSOf(value); err != nil {
+				return nil, fmt.Errorf("has a key %q that is %w", name, err)
+			}
+		} else if err := s.AddTLS(name, value); err != nil {
 			return nil, err
 		}
 	}

@@ -39,7 +39,10 @@ func TestSecretsAsPeopleHaveThem(t *testing.T) {
 }
 
 func TestAKeyThatAsksForTLSIsHonoured(t *testing.T) {
-	for key, value := range map[string]string{"ssl-mode": "REQUIRED", "sslMode": "VERIFY_CA\n", "MYSQL_SSL_MODE": "REQUIRED", "DB_SSL": "true", "useSSL": "True"} {
+	for key, value := range map[string]string{
+		"ssl-mode": "REQUIRED", "sslMode": "VERIFY_CA\n", "MYSQL_SSL_MODE": "REQUIRED", "DB_SSL": "true", "useSSL": "True",
+		"jdbc-uri": "jdbc:mysql://db/shop?sslMode=REQUIRED", "dsn": "app@tcp(db)/shop?tls=true",
+	} {
 		if config, err := fromSecret(dataOf("uri", "mysql://app@db", key, value)); err != nil || config.TLS == nil || config.AllowFallbackToPlaintext {
 			t.Errorf("%s=%s does not require TLS: %v", key, value, err)
 		}
@@ -64,6 +67,8 @@ func TestBadSecretsNameTheCause(t *testing.T) {
 		{dataOf("uri", "mysql://app:hunter2@db:0/shop"), "port"},
 		{dataOf("uri", "mysql://app:hunter2@db/shop", "ssl-mode", "on"), `"ssl-mode"`},
 		{dataOf("uri", "mysql://app:hunter2@db/shop?ssl-mode=DISABLED", "ssl-mode", "REQUIRED"), "disagree"},
+		{dataOf("uri", "mysql://app@db/shop?ssl-mode=DISABLED", "url", "mysql://app:hunter2@db/shop?useSSL=true"), "disagree"},
+		{dataOf("uri", "mysql://app@db/shop", "url", "mysql://app:hunter2/x@db/shop?useSSL=true"), `"url"`},
 		{dataOf("uri", "mysql://app:hunter2@db/shop?useSSL=false&requireSSL=true"), `"requireSSL" and "useSSL"`},
 		{dataOf("uri", "mysql://app:hunter2@db/shop?ssl-cipher=hunter2"), `"ssl-cipher"`},
 		{dataOf("uri", "mysql://app:hunter2@db/shop", "MYSQL_SSL_CA", "hunter2"), `"MYSQL_SSL_CA"`},
