@@ -63,7 +63,7 @@ func addAnswerTimeout(command *cobra.Command, timeout *time.Duration) {
 	command.Flags().DurationVar(timeout, "timeout", cluster.AnswerWithin, "how long to wait for the controller")
 }
 
-// decimal is an integer flag that is read as an annotation is. pflag's own take 010 for 8.
+// decimal is an integer flag in base 10. pflag's integer flags would read 010 as 8.
 type decimal[T int32 | int64] struct{ value *T }
 
 func (d decimal[T]) Type() string   { return "int" }

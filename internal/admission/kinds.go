@@ -30,7 +30,7 @@ type Metadata struct {
 	Path string
 	// Of is the kind of object that it describes, which for a template is the one made from it.
 	Of string
-	// Places are those that it always is. Its labels and annotations can make it more.
+	// Places are those that it always counts as. The lock's label, or hold-for, can add another.
 	Places []v1alpha1.Place
 }
 

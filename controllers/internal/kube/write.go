@@ -59,8 +59,8 @@ func guarded(from, to object.Object) client.Patch {
 	return client.MergeFromWithOptions(keepingOthers(from, to), client.MergeFromWithOptimisticLock{})
 }
 
-// keepingOthers returns what to compare to with. The cache has only dblock's labels and annotations, so a
-// patch that removed the last of them would set the whole map to null, and erase everyone else's.
+// keepingOthers returns the object to compute the patch from, and may change to. The cache has only dblock's labels and annotations,
+// so a patch that removed the last of them would set the whole map to null, and erase everyone else's.
 // To prevent that, both sides get the same stand-in key, which the patch then leaves out.
 func keepingOthers(from, to object.Object) object.Object {
 	emptied := func(was, is map[string]string) bool { return len(was) > 0 && len(is) == 0 }

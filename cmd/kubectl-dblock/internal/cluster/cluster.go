@@ -110,38 +110,39 @@ func (c *Client) DBLocks(ctx context.Context) ([]v1alpha1.DBLock, error) {
 	return list.Items, err
 }
 
-// Pods returns the pods that keep accepts, reading a page at a time.
+// Pods returns the pods that keep accepts.
 func (c *Client) Pods(ctx context.Context, keep func(*corev1.Pod) bool, options ...client.ListOption) ([]corev1.Pod, error) {
 	var kept []corev1.Pod
-	pages := pager.New(func(ctx context.Context, page metav1.ListOptions) (runtime.Object, error) {
-		var list corev1.PodList
-		return &list, c.List(ctx, &list, append(options, client.InNamespace(c.Namespace), client.Limit(page.Limit), client.Continue(page.Continue))...)
-	})
-	err := pages.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
-		if pod := item.(*corev1.Pod); keep(pod) {
+	err := eachItem(ctx, c, &corev1.PodList{}, func(pod *corev1.Pod) {
+		if keep(pod) {
 			kept = append(kept, *pod)
 		}
-		return nil
-	})
+	}, options...)
 	if err != nil {
 		return nil, err
 	}
 	return kept, nil
 }
 
-// Each visits the objects of any kind, reading a page at a time.
+// Each visits the objects of any kind.
 func (c *Client) Each(ctx context.Context, kind schema.GroupKind, visit func(*unstructured.Unstructured)) error {
 	mapping, err := c.RESTMapper().RESTMapping(kind)
 	if err != nil {
 		return err
 	}
+	var empty unstructured.UnstructuredList
+	empty.SetGroupVersionKind(mapping.GroupVersionKind)
+	return eachItem(ctx, c, &empty, visit)
+}
+
+// eachItem reads a list a page at a time, each into a copy of empty.
+func eachItem[T runtime.Object](ctx context.Context, c *Client, empty client.ObjectList, visit func(T), options ...client.ListOption) error {
 	pages := pager.New(func(ctx context.Context, page metav1.ListOptions) (runtime.Object, error) {
-		var list unstructured.UnstructuredList
-		list.SetGroupVersionKind(mapping.GroupVersionKind)
-		return &list, c.List(ctx, &list, client.InNamespace(c.Namespace), client.Limit(page.Limit), client.Continue(page.Continue))
+		list := empty.DeepCopyObject().(client.ObjectList)
+		return list, c.List(ctx, list, append(options, client.InNamespace(c.Namespace), client.Limit(page.Limit), client.Continue(page.Continue))...)
 	})
 	return pages.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
-		visit(item.(*unstructured.Unstructured))
+		visit(item.(T))
 		return nil
 	})
 }

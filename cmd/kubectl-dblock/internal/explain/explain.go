@@ -184,7 +184,7 @@ func aboutMissingLock(s *subject) []suggestion {
 		}
 		next[0] = suggestion{
 			fmt.Sprintf("kubectl dblock status %s -n %s", s.near, s.namespace),
-			fmt.Sprintf("did you mean %s? Then correct %s, and create %s again. To see that lock", s.near, field, s.name),
+			fmt.Sprintf("did you mean %s? If so, correct %s and create %s again. This shows that lock", s.near, field, s.name),
 		}
 		create = fmt.Sprintf("only if it names a new lock, whose holders may run beside those of %s", s.near)
 	}

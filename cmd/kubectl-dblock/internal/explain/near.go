@@ -10,8 +10,8 @@ import (
 	"dblock.dev/dblock/api/v1alpha1"
 )
 
-// nearLock returns the lock of a namespace that a name which none has was most likely meant for, or "".
-// That is one with nearly that name, or with a mutex of that name.
+// nearLock guesses which of a namespace's locks a mistyped name stands for: one with
+// nearly that name, or with a mutex of that name. It returns "" if there is none.
 func nearLock(dblocks []v1alpha1.DBLock, namespace, name string) string {
 	const mostEdits = 2
 	name = strings.ToLower(name)

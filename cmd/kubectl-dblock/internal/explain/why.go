@@ -240,7 +240,7 @@ func findLock(ctx context.Context, c *cluster.Client, s *subject) error {
 	}
 	declared, err := c.DBLock(ctx, s.lockName)
 	if apierrors.IsNotFound(err) {
-		// Without the right to list them, there is only no name to offer.
+		// If the caller may not list DBLocks, the answer just lacks a near name.
 		dblocks, _ := c.DBLocks(ctx)
 		s.near = nearLock(dblocks, s.namespace, s.lockName)
 		return nil
