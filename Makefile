@@ -48,7 +48,7 @@ test: ## Run the unit and integration tests, with no containers (flags: TEST=-ra
 	@$(MAKE) --no-print-directory --keep-going -j2 test-hack test-product
 
 test-product:
-	@GORACE=atexit_sleep_ms=0 $(GO_TEST) -o .cache/test/product/ -race $(call packages,$$1 !~ "/hack/")
+	@CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO_TEST) -o .cache/test/product/ -race $(call packages,$$1 !~ "/hack/")
 
 # The integration tests take longest, so they start first. A quarter of them give the
 # controller the race detector, and under TEST=-race all do.
@@ -57,7 +57,7 @@ test-hack:
 
 .PHONY: smoke
 smoke: ## Check that the benchmarks' rig works, and that chaos catches a broken lock
-	$(GO_TEST) -race -tags smoke ./hack/bench ./hack/chaos
+	CGO_ENABLED=1 $(GO_TEST) -race -tags smoke ./hack/bench ./hack/chaos
 
 .PHONY: e2e
 e2e: ## Run the end-to-end tests in a kind cluster

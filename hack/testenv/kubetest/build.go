@@ -21,6 +21,9 @@ func (c *Cluster) Build(command string, race bool) (string, error) {
 	// build cache, and here it runs "cp PROGRAM PATH" in place of the program.
 	cmd := exec.Command("go", "run", fmt.Sprintf("-race=%t", race), "-buildvcs=false", "-exec=cp", "./cmd/"+command, path)
 	cmd.Dir = c.root
+	if race {
+		cmd.Env = append(os.Environ(), "CGO_ENABLED=1")
+	}
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building %s: %w\n%s", command, err, out)
 	}
