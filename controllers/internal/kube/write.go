@@ -59,9 +59,9 @@ func guarded(from, to object.Object) client.Patch {
 	return client.MergeFromWithOptions(keepingOthers(from, to), client.MergeFromWithOptimisticLock{})
 }
 
-// keepingOthers returns the object to compute the patch from, and may change to. The cache has only dblock's labels and annotations,
-// so a patch that removed the last of them would set the whole map to null, and erase everyone else's.
-// To prevent that, both sides get the same stand-in key, which the patch then leaves out.
+// keepingOthers returns the base for a patch. The cache has only dblock's labels and annotations, so a
+// patch that removed the last of them would set the whole map to null, and erase everyone else's.
+// To prevent that, it adds one stand-in key to both the base and the target, which the patch then leaves out.
 func keepingOthers(from, to object.Object) object.Object {
 	emptied := func(was, is map[string]string) bool { return len(was) > 0 && len(is) == 0 }
 	if !emptied(from.GetLabels(), to.GetLabels()) && !emptied(from.GetAnnotations(), to.GetAnnotations()) {
